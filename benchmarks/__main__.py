@@ -1,24 +1,79 @@
 import argparse
 import platform
+import re
+import sys
 from importlib import import_module
+from pathlib import Path
 
 from . import harness
+from .lineup import ROOT, Lineup
 
 PARTS = ("wrappers", "recording", "reporting", "footprint", "flink_job")
+PAIRED_PARTS = PARTS[:2]
+PAGE = ROOT / "docs" / "performance.md"
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    add = parser.add_argument
+    add("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all but the last")
+    add("--rounds", type=int, default=5)
+    add("--match", default="", help="run only the cases whose name has this")
+    add("--baseline", type=Path, metavar="PATH", help="another checkout, to compare calls with")
+    add("--no-peers", action="store_true", help="measure only ours and the baseline")
+    add("--write", action="store_true", help="replace these parts' tables in docs/performance.md")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    if given.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    if given.baseline and not (given.baseline / "inlong_metrics" / "__init__.py").is_file():
+        parser.error(f"{given.baseline} has no inlong_metrics package")
+    if given.no_peers and not (given.baseline and set(given.parts) <= set(PAIRED_PARTS)):
+        parser.error(f"--no-peers needs --baseline, and is for {' and '.join(PAIRED_PARTS)}")
+    if given.write and (given.match or given.baseline):
+        parser.error("--write takes whole tables, without --match or --baseline")
+    given.parts = given.parts or (PAIRED_PARTS if given.baseline else PARTS[:-1])
+    return given
+
+
+def publish(part, table):
+    block = re.compile(rf"(?s)(<!-- {part} -->\n).*?(<!-- /{part} -->)")
+    page, found = block.subn(lambda old: f"{old[1]}\n{table}\n\n{old[2]}", PAGE.read_text("utf-8"))
+    if not found:
+        sys.exit(f"{PAGE} has no <!-- {part} --> and <!-- /{part} --> to write between")
+    PAGE.write_text(page, "utf-8")
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of {', '.join(PARTS)}")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--match", default="", help="run only the cases whose name has this")
-    arguments = parser.parse_args()
-    print(f"CPython {platform.python_version()}, {arguments.rounds} rounds")
+    arguments = parse_arguments()
+    lineup = Lineup(arguments.baseline, peers=not arguments.no_peers)
+    ratios = {}
     for part in arguments.parts:
-        print(f"\n{harness.header()}")
-        for case in import_module(f"{__package__}.{part}").cases():
+        module = import_module(f"{__package__}.{part}")
+        columns = list(lineup.checkouts) if part in PAIRED_PARTS else ["ours"]
+        columns += module.COLUMNS if lineup.peers else ()
+        caption = f"CPython {platform.python_version()}, {arguments.rounds} rounds."
+        lines = [f"{caption}\n\n{harness.header(columns)}"]
+        print(f"\n{lines[0]}")
+        for case in module.cases(lineup) if part in PAIRED_PARTS else module.cases():
             if arguments.match in case.name:
-                print(harness.row(case, harness.run(case, arguments.rounds)), flush=True)
+                figures = harness.run(case, arguments.rounds)
+                lines.append(harness.row(case, figures, columns))
+                print(lines[-1], flush=True)
+                if "baseline" in figures:
+                    ratios[case.name] = harness.against_baseline(figures)
+        if arguments.write:
+            publish(part, "\n".join(lines))
+    slower = [name for name, ratio in ratios.items() if ratio > harness.SLOWEST]
+    if ratios:
+        print(
+            f"\nOurs takes {min(ratios.values()):.3f}x to {max(ratios.values()):.3f}x of the "
+            f"baseline; {len(slower)} of {len(ratios)} rows miss {harness.SLOWEST:g}x.",
+            *slower,
+            sep="\n  ",
+        )
+    return int(bool(slower))
 
 
-main()
+sys.exit(main())

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .harness import Case
 
+COLUMNS = ("other", "floor")
 RECORDS = 1_000_000
 
 

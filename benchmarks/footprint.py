@@ -1,42 +1,50 @@
 """Import time, memory, pauses, threads without the GIL, and reading a large log."""
 
 import gc
+import io
+import logging
+import random
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
-from pathlib import Path
+from contextlib import redirect_stdout
+from functools import partial
+from types import MethodType
 
-from inlong_metrics import CdcExactlyMetric, MetricRegistry, SourceExactlyMetric
-from inlong_metrics.cli.sources.logs import read_log
-from inlong_metrics.reporters.log import format_report
+import inlong_metrics
+from inlong_metrics import ManualClock, MetricRegistry
+from inlong_metrics.cli import main as command
+from inlong_metrics.reporters import LogReporter
 
 from . import peers
-from .harness import Case, once
-from .reporting import peak_bytes
+from .harness import Case, once, peak_megabytes
+from .lineup import LABELS, ROOT, node, option
+from .workloads import SETTLED_SECONDS, Tables
 
-ROOT = Path(__file__).parents[1]
+COLUMNS = ("prometheus_client", peers.LEAN, "other", "floor")
 FREE_THREADED = ROOT / ".venv-free-threaded" / "bin" / "python"
-NAMES = [f"name{number}" for number in range(10_000)]
+NAMES = [f"name{number}" for number in range(1000)]
 
 
 def cases():
-    yield Case(
-        "import",
-        {
-            "ours": _import_ms("inlong_metrics"),
-            "prometheus_client": _import_ms("prometheus_client"),
-        },
-        "ms",
-        {"prometheus_client": 1},
-    )
+    with tempfile.TemporaryDirectory() as bytecode:
+        theirs = _import_ms("from prometheus_client import start_http_server", bytecode)
+        alone = "from inlong_metrics import MetricOption, MetricRegistry, SourceExactlyMetric"
+        serving = f"{alone}; from inlong_metrics.reporters import PrometheusReporter"
+        contenders = {"ours": _import_ms(serving, bytecode), "prometheus_client": theirs}
+        targets = {"prometheus_client": 1}
+        yield Case("import, with `PrometheusReporter`", contenders, "ms", targets, turns=3)
+        yield Case("import, with no reporter", {"ours": _import_ms(alone, bytecode)}, "ms", turns=3)
     yield from _memory()
     yield Case(
         "memory after 10M records and 100,000 open checkpoints",
-        {"ours": _retained(10), "other": _retained(1)},
+        {"ours": partial(_retained, 10), "other": partial(_retained, 1)},
         "KB",
         other="after a tenth:",
+        repeatable=True,
     )
     yield Case(
         "longest pause in 200,000 records",
@@ -58,10 +66,10 @@ def _python(*arguments, python=sys.executable):
     )
 
 
-def _import_ms(module):
-    """With bytecode cached for both, as after an ordinary install."""
-    code = "import sys, time; sys.dont_write_bytecode = False; "
-    code += f"t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+def _import_ms(statement, bytecode):
+    """With bytecode cached for both by the warm-up, as after an ordinary install."""
+    code = f"import sys, time; sys.dont_write_bytecode = False; sys.pycache_prefix = {bytecode!r}; "
+    code += f"t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
     return lambda: 1000 * _python("-c", code)
 
 
@@ -69,78 +77,119 @@ def _threads_ns(hook, threads):
     return lambda: _python("-m", "benchmarks.threads", hook, str(threads), python=FREE_THREADED)
 
 
-def _held(build, count):
+def _in_use(build, count, per_second):
+    """Return a contender that gives the bytes of each of `count` things in steady use.
+
+    `build(registry, names)` returns each thing's recording function, and their owner. A reading is
+    taken every 10 s, and the figure is the mean over the 10 s after all windows have filled.
+    """
+
     def measure():
+        clock, chance, records = ManualClock(), random.Random(1), [None] * count
+        registry, sizes = MetricRegistry(clock=clock), []
         gc.collect()
         tracemalloc.start()
-        kept = build()
-        gc.collect()
-        size = tracemalloc.get_traced_memory()[0]
+        records[:], _owner = build(registry, NAMES[:count])
+        for second in range(1, SETTLED_SECONDS + 11):
+            clock.advance(1)
+            if second % 10 == 0:
+                registry.read()
+            for record in records * per_second:
+                record(chance.lognormvariate(0, 1))
+            if second > SETTLED_SECONDS:
+                gc.collect()
+                sizes.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
-        del kept
-        return size / count
+        # The functions in `records` belong to the benchmark.
+        return (statistics.mean(sizes) - sum(map(sys.getsizeof, records))) / count
 
     return measure
 
 
 def _memory():
-    def ours(kind, record, count):
-        registry = MetricRegistry()
-        for name in NAMES[:count]:
-            instrument = getattr(registry.add_group("key", name), kind)("metric")
-            for value in range(1000, 1020):
-                getattr(instrument, record)(value)
-        return registry
+    def ours(kind, record, registry, names):
+        made = [getattr(registry.add_group("key", name), kind)("metric") for name in names]
+        return [MethodType(record, instrument) for instrument in made], None
 
-    def theirs(kind, record, count, families=1, **more):
-        peer = peers.PEERS["prometheus_client"]()
-        for family in [peer.family(kind, ["key"], **more) for _ in range(families)]:
-            for name in NAMES[:count]:
-                getattr(family.labels(name), record)(1000)
-        return peer
+    def theirs(kinds, record, _, names, labels=None, **more):
+        peer, labels = peers.PEERS["prometheus_client"](), labels or {}
+        families = [peer.family(kind, [*labels, "key"], **more) for kind in kinds]
+        for name in names:
+            for family in families[1:]:
+                family.labels(*labels.values(), name).inc(1000)
+        made = [families[0].labels(*labels.values(), name) for name in names]
+        return [MethodType(record, child) for child in made], peer
 
-    for kind, own, other, count, more in (
-        ("counter", "inc", "inc", 10_000, {}),
-        ("gauge", "set", "set", 10_000, {}),
-        ("histogram", "update", "observe", 1000, {"buckets": peers.BOUNDS}),
+    def inc(counter, _):
+        counter.inc(1000)
+
+    def set_to(gauge, value):
+        gauge.set(value)
+
+    def update(histogram, value):
+        histogram.update(value)
+
+    def observe(histogram, value):
+        histogram.observe(value)
+
+    for kind, own, other, count, per_second, more in (
+        ("counter", inc, inc, 1000, 1, {}),
+        ("gauge", set_to, set_to, 1000, 1, {}),
+        ("histogram", update, observe, 100, 20, {"buckets": peers.BOUNDS}),
     ):
-        contenders = {
-            "ours": _held(lambda k=kind, r=own, n=count: ours(k, r, n), count),
-            "prometheus_client": _held(
-                lambda k=kind, r=other, n=count, m=more: theirs(k.title(), r, n, **m), count
-            ),
+        builds = {
+            "ours": partial(ours, kind, own),
+            "prometheus_client": partial(theirs, [kind.title()], other, **more),
         }
-        yield Case(f"memory for a labelled {kind}", contenders, "B", {"prometheus_client": 2})
+        yield Case(
+            f"memory for a labelled {kind} in use",
+            {who: _in_use(build, count, per_second) for who, build in builds.items()},
+            "B",
+            {"prometheus_client": 2},
+            repeatable=True,
+        )
 
-    def tables():
-        cdc = peers.ours(CdcExactlyMetric)
-        for name in NAMES[:1000]:
-            cdc.table("db", name).output_metrics(1000, 1000)
-        return cdc
+    def output(table, _):
+        table.output_metrics(1000, 100_000)
 
-    contenders = {
-        "ours": _held(tables, 1000),
-        "prometheus_client": _held(lambda: theirs("Counter", "inc", 1000, 6), 1000),
+    def tables(registry, names):
+        cdc = inlong_metrics.CdcExactlyMetric(option(inlong_metrics), registry)
+        return [MethodType(output, cdc.table("db", name)) for name in names], cdc
+
+    labels = LABELS | {"database": "db"}
+    builds = {
+        "ours": tables,
+        "prometheus_client": partial(theirs, ["Counter"] * 4 + ["Gauge"] * 2, inc, labels=labels),
+        peers.LEAN: partial(theirs, ["Counter"] * 2, inc, labels=labels),
     }
-    yield Case("memory for a table's six metrics", contenders, "B", {"prometheus_client": 1})
+    yield Case(
+        "memory for a table in use",
+        {who: _in_use(build, 1000, 1) for who, build in builds.items()},
+        "B",
+        {"prometheus_client": 1},
+        repeatable=True,
+    )
 
 
 def _retained(million):
-    def build():
-        source = peers.ours(SourceExactlyMetric)
-        decode = source.wrap_deserialize(len)
-        for checkpoint_id in range(million * 10_000):
-            with source.snapshot(checkpoint_id):
-                for _ in range(100):
-                    decode(b"record")
-        return source
-
-    return _held(build, 1000)
+    gc.collect()
+    tracemalloc.start()
+    source, _registry = node(inlong_metrics, "Source")
+    decode = source.wrap_deserialize(len)
+    for checkpoint_id in range(million * 10_000):
+        with source.snapshot(checkpoint_id):
+            for _ in range(100):
+                decode(b"record")
+    gc.collect()
+    size = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    return size / 1000
 
 
 def _longest_pause(wrapped):
     """In CPU time of the process, so that the clock's thread counts and preemption does not."""
-    decode = peers.ours(SourceExactlyMetric).wrap_deserialize(len) if wrapped else len
+    source, registry = node(inlong_metrics, "Source")
+    decode = source.wrap_deserialize(len) if wrapped else len
 
     def measure():
         longest, clock = 0, time.process_time_ns
@@ -148,33 +197,38 @@ def _longest_pause(wrapped):
             start = clock()
             decode(b"record")
             longest = max(longest, clock() - start)
+        registry.read()
         return longest / 1000
 
     return measure
 
 
+def _report_text(tables):
+    text, logger = io.StringIO(), logging.Logger("benchmark")
+    logger.addHandler(logging.StreamHandler(text))
+    with LogReporter(Tables(tables).settled().registry, logger=logger):
+        pass
+    return text.getvalue()
+
+
+def _top(path):
+    with redirect_stdout(io.StringIO()):
+        assert command(["top", "--json", path]) == 0
+
+
+def _count_lines(path):
+    with open(path) as file:
+        return sum(1 for _ in file)
+
+
 def _large_log():
-    source = peers.ours(CdcExactlyMetric)
     noise = "2025-03-01 10:00:00,000 INFO  org.apache.flink.runtime.taskmanager.Task [] - a line\n"
-    for tables, lines in ((0, 500), (300, 0)):
-        for name in NAMES[:tables]:
-            source.table("db", name)
-        block = (noise * lines + format_report(source.group._registry.read())).encode()
+    for shape, tables, lines in (("with other lines", 0, 500), ("of reports alone", 300, 0)):
+        block = (noise * lines + _report_text(tables)).encode()
         with tempfile.NamedTemporaryFile() as log:
             log.writelines(block for _ in range(200_000_000 // len(block)))
             log.flush()
-
-            def read(how, path=log.name):
-                with open(path, "rb" if how else "r") as file:
-                    return how(file, "log", 0) if how else sum(1 for _ in file)
-
-            shape = "of reports alone" if tables else "with other lines"
-            contenders = {
-                "ours": once(lambda read=read: read(read_log)),
-                "other": once(lambda read=read: read(None)),
-            }
-            yield Case(f"a 200 MB log {shape}", contenders, "ms", {"other": 0.1}, "its lines:")
-            peak = peak_bytes(lambda read=read: read(read_log))
-            yield Case(
-                f"a 200 MB log {shape}, peak memory", {"ours": lambda peak=peak: peak() / 1e6}, "MB"
-            )
+            name, top = f"`top` on a 200 MB log {shape}", partial(_top, log.name)
+            contenders = {"ours": once(top), "other": once(partial(_count_lines, log.name))}
+            yield Case(name, contenders, "ms", {"other": 0.1}, "its lines:")
+            yield Case(f"{name}, peak memory", {"ours": peak_megabytes(top)}, "MB", repeatable=True)

@@ -5,23 +5,17 @@ from importlib.util import find_spec
 from itertools import count
 
 import prometheus_client
-from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from inlong_metrics import MetricOption, MetricRegistry
+from .lineup import LABELS
 
-LABELS = {"groupId": "shop", "streamId": "orders", "nodeId": "in"}
 BOUNDS = [2.0**power for power in range(-10, 21)]
+LEAN = "lean prometheus_client"
+"""The column of a peer that keeps only what PromQL cannot work out from the rest."""
 
 prometheus_client.disable_created_metrics()
 _numbers = count()
-
-
-def ours(kind, **keys):
-    """Return a source or sink in a registry of its own, on the real clock."""
-    labels = "&".join(f"{key}={value}" for key, value in LABELS.items())
-    option = MetricOption.from_options({"inlong.metric.labels": labels, **keys})
-    return kind(option, MetricRegistry())
 
 
 class Prometheus:
@@ -49,12 +43,19 @@ class Prometheus:
         return self.family("Histogram", buckets=BOUNDS).labels(*LABELS.values()).observe
 
 
+def sdk_provider(reader):
+    """Without exemplars, which ours does not keep either."""
+    return MeterProvider(
+        [reader], exemplar_filter=AlwaysOffExemplarFilter(), shutdown_on_exit=False
+    )
+
+
 class OpenTelemetry:
     extra = ", LABELS"
     """Its instruments take the labels with each call."""
 
     def __init__(self):
-        self.provider = MeterProvider([InMemoryMetricReader()], shutdown_on_exit=False)
+        self.provider = sdk_provider(InMemoryMetricReader())
         self.meter = self.provider.get_meter("benchmark")
 
     def counter(self):
@@ -87,7 +88,3 @@ def instruments(peer):
 
 def spelled(statement, peer):
     return statement.format(labels=peer.extra, one="1" + peer.extra if peer.extra else "")
-
-
-def calls_for(peer_name, calls):
-    return max(1, calls // 10) if peer_name == "OpenTelemetry SDK" else calls

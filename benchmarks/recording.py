@@ -3,42 +3,42 @@
 import itertools
 import random
 import time
-
-from inlong_metrics import (
-    CdcExactlyMetric,
-    MetricRegistry,
-    MetricState,
-    SinkExactlyMetric,
-    SourceExactlyMetric,
-    estimate_size,
-)
+from functools import partial
 
 from . import peers
-from .harness import Case, loop
+from .harness import loop
+from .lineup import LABELS, audited_source, node
 
-CALLS = 100_000
-AUDIT = {"metrics.audit.proxy.hosts": "127.0.0.1:1"}  # Nothing is committed, so nothing is sent.
+COLUMNS = ("prometheus_client", "promrs", "OpenTelemetry SDK", "other")
 FOURFOLD = {"prometheus_client": 4}
+TABLES = [f"table{number}" for number in range(1000)]
 
 
-def compared(name, statement, peer_statement, targets=FOURFOLD, **names):
-    source, sink = peers.ours(SourceExactlyMetric), peers.ours(SinkExactlyMetric)
-    group = source.group
-    names |= {"time": time.time, "source": source, "sink": sink}
-    own = {kind: getattr(group, kind)(kind) for kind in ("counter", "gauge", "meter", "histogram")}
-    contenders = {"ours": loop(statement, names | own, CALLS, "source.values(); histogram.count")}
-    for peer_name, make in peers.PEERS.items():
+def _rivals(statement, names):
+    def build(make):
         peer = make()
-        contenders[peer_name] = loop(
-            peers.spelled(peer_statement, peer),
-            names | peers.instruments(peer),
-            peers.calls_for(peer_name, CALLS),
-        )
-    contenders["bare"] = loop("value()" if "value()" in statement else "pass", names, CALLS)
-    return Case(name, contenders, targets=targets)
+        return loop(peers.spelled(statement, peer), names | peers.instruments(peer))
+
+    return {name: partial(build, make) for name, make in peers.PEERS.items()}
 
 
-def cases():
+def _compared(lineup, name, statement, peer_statement, targets=FOURFOLD, **names):
+    names["time"] = time.time
+    subject = statement.partition(".")[0]
+
+    def ours(package):
+        metric, registry = node(package, "Sink" if subject == "sink" else "Source")
+        if subject not in ("source", "sink"):
+            names_of_copy = {subject: getattr(metric.group, subject)(subject), "source": metric}
+            return loop(statement, names | names_of_copy, registry.read)
+        return loop(statement, names | {subject: metric}, registry.read)
+
+    bare = partial(loop, "value()" if "value()" in statement else "pass", names)
+    return lineup.case(name, ours, _rivals(peer_statement, names), bare, targets=targets)
+
+
+def cases(lineup):
+    compared = partial(_compared, lineup)
     chance, now = random.Random(1), int(time.time() * 1000)
     value = itertools.cycle([chance.lognormvariate(0, 1) for _ in range(9973)]).__next__
     one, totals = "records({one})", "records({one}); size(100{labels})"
@@ -79,94 +79,114 @@ def cases():
         "records({one}); size(len(raw){labels})",
         raw=bytes(50),
     )
-    yield _null_object()
-    yield _tables()
-    yield from _audit(chance, now)
-    yield from _estimates()
-    yield from _state()
+    yield lineup.case("`output_metrics` with `option=None`", _null_object, bare=_empty_loop)
+    yield _tables(lineup)
+    yield from _audit(lineup, chance, now)
+    yield from _estimates(lineup)
+    yield from _state(lineup)
 
 
-def _null_object():
-    names = {"source": SourceExactlyMetric(None, MetricRegistry())}
-    contenders = {"ours": loop("source.output_metrics(1, 100)", names), "bare": loop("pass", {})}
-    return Case("`output_metrics` with `option=None`", contenders)
+def _empty_loop():
+    return loop("pass", {})
 
 
-def _tables():
-    name = itertools.cycle([f"table{number}" for number in range(1000)]).__next__
-    cdc = peers.ours(CdcExactlyMetric)
-    statement = "cdc.table('db', name()).output_metrics(1, 100)"
-    contenders = {
-        "ours": loop(statement, {"cdc": cdc, "name": name}, finish="cdc.state()", calls=CALLS * 5)
-    }
-    for peer_name, make in peers.PEERS.items():
-        if (peer := make()).extra:
-            continue
-        labels = [*peers.LABELS, "database", "table"]
-        families = {key: peer.family("Counter", labels) for key in ("rows", "sizes")}
-        # The peer leaves the source's own totals to a sum in PromQL.
-        child = "labels('shop', 'orders', 'in', 'db', table)"
-        statement = f"table = name(); rows.{child}.inc(); sizes.{child}.inc(100)"
-        contenders[peer_name] = loop(statement, {**families, "name": name})
-    contenders["bare"] = loop("name()", {"name": name})
-    return Case(
-        "a table looked up by name, among 1,000", contenders, targets={"prometheus_client": 5}
+def _null_object(package):
+    source = package.SourceExactlyMetric(None, package.MetricRegistry())
+    return loop("source.output_metrics(1, 100)", {"source": source})
+
+
+def _with_tables(package, names):
+    cdc, registry = node(package, "Cdc")
+    for name in names:
+        cdc.table("db", name).output_metrics(1, 100)
+    return cdc, registry
+
+
+def _tables(lineup):
+    name = itertools.cycle(TABLES).__next__
+
+    def ours(package):
+        cdc, registry = _with_tables(package, TABLES)
+        statement = "cdc.table('db', name()).output_metrics(1, 100)"
+        # A slice has to be long beside a reading of 6,000 series.
+        return loop(statement, {"cdc": cdc, "name": name}, registry.read, seconds=0.05)
+
+    def theirs(make):
+        """It caches its children, and leaves the source's own totals to a sum in PromQL."""
+        peer = make()
+        families = [peer.family("Counter", [*LABELS, "database", "table"]) for _ in range(2)]
+        children = {
+            ("db", table): tuple(f.labels(*LABELS.values(), "db", table).inc for f in families)
+            for table in TABLES
+        }
+        statement = "rows, size = children['db', name()]; rows(); size(100)"
+        return loop(statement, {"children": children, "name": name}, seconds=0.02)
+
+    return lineup.case(
+        "a table looked up by name, among 1,000",
+        ours,
+        {who: partial(theirs, make) for who, make in peers.PEERS.items() if "SDK" not in who},
+        partial(loop, "name()", {"name": name}),
+        turns=4,
+        targets={"prometheus_client": 5},
     )
 
 
-def _audit(chance, now):
+def _audit(lineup, chance, now):
     in_order = [now + step for step in range(0, 3_600_000, 100)]
-    increment = peers.PEERS["prometheus_client"]().counter()
+    statement = "source.output_metrics(1, 100, data_time())"
+    # The peer keeps no counts by minute: one more counter stands in for them.
+    theirs = "records({one}); size(100{labels}); successes({one}); "
+    theirs += "emit_lag(time() * 1000 - data_time(){labels})"
+
+    def audited(names, package):
+        source, finish = audited_source(package)
+        return loop(statement, names | {"source": source}, finish)
+
+    def plain(names, package):
+        source, registry = node(package, "Source")
+        return loop(statement, names | {"source": source}, registry.read)
+
     for order, times in (
         ("in order", in_order),
         ("shuffled", chance.sample(in_order, len(in_order))),
     ):
-        names = {"time": itertools.cycle(times).__next__, "increment": increment}
-        statement = "source.output_metrics(1, 100, time())"
-        plain, audited = (
-            {**names, "source": peers.ours(SourceExactlyMetric, **keys)} for keys in ({}, AUDIT)
-        )
-        contenders = {
-            "ours": loop(statement, audited, CALLS, "source.state()"),
-            "prometheus_client": loop(f"{statement}; increment()", plain, CALLS),
-            "bare": loop(statement, plain, CALLS),
-        }
-        yield Case(
-            f"added by audit, times {order}, beside one `inc()`",
-            contenders,
-            targets={"prometheus_client": 2},
+        names = {"data_time": itertools.cycle(times).__next__, "time": time.time}
+        yield lineup.case(
+            f"`output_metrics` with audit on, times {order}",
+            partial(audited, names),
+            _rivals(theirs, names) | {"other": partial(plain, names)},
+            partial(loop, "data_time()", names),
+            other="audit off:",
         )
 
 
-def _estimates():
+def _estimates(lineup):
+    def ours(record, package):
+        return loop("estimate(record)", {"estimate": package.estimate_size, "record": record})
+
     order = {"id": 1, "customer": "Ada", "items": [1, 2, 3], "amount": 9.5}
-    for name, record, calls in (
-        ("50 B of text", "x" * 50, CALLS),
-        ("1 MB of bytes", bytes(10**6), CALLS),
-        ("1 MB of non-ASCII text", "订" * 333_333, 50),
-        ("a small dict", order, 20_000),
-        ("a 1 MB list of dicts", [order] * 15_000, 3),
+    for name, record in (
+        ("50 B of text", "x" * 50),
+        ("1 MB of bytes", bytes(10**6)),
+        ("1 MB of non-ASCII text", "订" * 333_333),
+        ("a small dict", order),
+        ("a 1 MB list of dicts", [order] * 15_000),
     ):
-        names = {"estimate_size": estimate_size, "record": record}
-        yield Case(
-            f"`estimate_size`, {name}", {"ours": loop("estimate_size(record)", names, calls)}
-        )
+        yield lineup.case(f"`estimate_size`, {name}", partial(ours, record), bare=_empty_loop)
 
 
-def _state():
-    for tables in (0, 1000):
-        cdc = peers.ours(CdcExactlyMetric)
-        for number in range(tables):
-            cdc.table("db", f"table{number}").output_metrics(1, 100)
-        names = {"cdc": cdc, "text": cdc.state().to_json(), "restore": _restore}
-        for action, statement in (
-            ("save", "cdc.state().to_json()"),
-            ("restore", "restore(cdc, text)"),
-        ):
-            contenders = {"ours": loop(statement, names, 3 if tables else 100, each=1000)}
-            yield Case(f"state {action}, {tables:,} tables", contenders, "µs")
-        cdc.close()
+def _state(lineup):
+    def save(tables, package):
+        cdc, _ = _with_tables(package, tables)
+        return loop("cdc.state().to_json()", {"cdc": cdc}, scale=1e-3)
 
+    def restore(tables, package):
+        with _with_tables(package, tables)[0] as cdc:
+            names = {"package": package, "option": cdc.option, "text": cdc.state().to_json()}
+        arguments = "option, package.MetricRegistry(), package.MetricState.from_json(text)"
+        return loop(f"package.CdcExactlyMetric({arguments}).close()", names, scale=1e-3)
 
-def _restore(cdc, text):
-    CdcExactlyMetric(cdc.option, MetricRegistry(), MetricState.from_json(text)).close()
+    for tables, action in itertools.product(([], TABLES), (save, restore)):
+        name = f"state {action.__name__}, {len(tables):,} tables"
+        yield lineup.case(name, partial(action, tables), unit="µs")

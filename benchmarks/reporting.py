@@ -1,29 +1,38 @@
-"""Whole reports, over loopback where a reporter uses the network."""
+"""Whole reports of sources in use, over loopback where a reporter uses the network."""
 
 import logging
 import os
 import threading
-import tracemalloc
 import urllib.request
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 
 import prometheus_client
-from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
-from inlong_metrics import MetricRegistry, reporters
+from inlong_metrics import reporters
 
-from . import peers
-from .harness import Case, once
+from . import mirrors, peers
+from .harness import Case, once, peak_megabytes
+from .workloads import Sources, Tables
 
-NAMES = 10  # The SDK keeps at most 2,000 series of one name.
+COLUMNS = ("prometheus_client", "promrs", "OpenTelemetry SDK", "other")
+TABLES = 1667  # Of six series each.
+NEVER = 3600
 
 
-class Discard(BaseHTTPRequestHandler):
+class Report(NamedTuple):
+    work: Callable
+    prepare: Callable = int
+    """Runs before each report, and is not measured."""
+    target: float = 0
+
+
+class Keep(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
         self.send_response(200)
         self.send_header("Content-Length", "0")
         self.end_headers()
@@ -34,113 +43,129 @@ class Discard(BaseHTTPRequestHandler):
         pass
 
 
-def label_sets(series):
-    return [{**peers.LABELS, "nodeId": f"node{number}"} for number in range(series // NAMES)]
+class Receiver(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Keep)
+        self.url, self.bodies = f"http://127.0.0.1:{self.server_address[1]}", []
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def requests_of(self, report):
+        report.prepare()
+        self.bodies.clear()
+        report.work()
+        assert self.bodies, "the report did not arrive"
+        return list(self.bodies)
 
 
-def our_registry(series):
-    registry = MetricRegistry()
-    for labels in label_sets(series):
-        group = registry
-        for key, value in labels.items():
-            group = group.add_group(key, value)
-        for number in range(NAMES):
-            group.counter(f"metric{number}").inc(1000)
-    return registry
-
-
-def their_registry(series, name="prometheus_client"):
-    peer = peers.PEERS[name]()
-    for _ in range(NAMES):
-        family = peer.family("Counter")
-        for labels in label_sets(series):
-            family.labels(*labels.values()).inc(1000)
-    return peer.registry
-
-
-def sdk_export(series, url):
-    reader = PeriodicExportingMetricReader(OTLPMetricExporter(url), float("inf"))
-    meter = MeterProvider([reader], shutdown_on_exit=False).get_meter("benchmark")
-    for number in range(NAMES):
-        counter = meter.create_counter(f"metric{number}")
-        for labels in label_sets(series):
-            counter.add(1000, labels)
-    return reader.collect
-
-
-def scraper(port):
+def _scraper(port):
     return lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read()
 
 
-def our_reports(registry, url, stack):
-    logger = logging.Logger("benchmark")
-    logger.addHandler(logging.FileHandler(os.devnull))
-    pushers = {
-        "log": reporters.LogReporter(registry, logger=logger),
-        "Pushgateway": reporters.PushgatewayReporter(registry, url),
-        "OTLP": reporters.OtlpReporter(registry, url),
-        "OTLP delta": reporters.OtlpReporter(registry, url, temporality="delta"),
-    }
-    reports = {n: lambda r=r: r._reporter.report(registry.read()) for n, r in pushers.items()}
-    for naming in ("inlong", "flink"):
-        server = stack.enter_context(reporters.PrometheusReporter(registry, 0, naming=naming))
-        reports[f"scrape, {naming} naming"] = scraper(server.port)
-    return reports
+def _pushed(reporter, workload):
+    """`close` sends one report, and the reporter keeps its caches for the next `start`."""
+
+    def work():
+        reporter.close()
+        assert not reporter.failures
+
+    return Report(work, lambda: (workload.run(), reporter.start()))
 
 
-def peak_bytes(work):
-    def measure():
-        tracemalloc.start()
-        work()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak
+def _same_page(page, module=prometheus_client):
+    registry = mirrors.prometheus(page.decode(), module)
+    assert mirrors.lines(module.generate_latest(registry).decode()) == mirrors.lines(page.decode())
+    return registry
 
-    return measure
+
+# Each of these yields ours first, so that the peers are built only if they are asked for.
+
+
+def _log(workload, receiver, stack):
+    logger, file = logging.Logger("benchmark"), stack.enter_context(open(os.devnull, "w"))  # noqa: SIM115
+    logger.addHandler(logging.StreamHandler(file))
+    yield "ours", _pushed(reporters.LogReporter(workload.registry, NEVER, logger=logger), workload)
+
+
+def _scrape(naming, workload, receiver, stack):
+    reporter = reporters.PrometheusReporter(workload.registry, 0, naming=naming)
+    scrape = _scraper(stack.enter_context(reporter).port)
+    yield "ours", Report(scrape, workload.run)
+    page = scrape()
+    server, _ = prometheus_client.start_http_server(0, "127.0.0.1", _same_page(page))
+    stack.callback(server.server_close)
+    stack.callback(server.shutdown)
+    yield "prometheus_client", Report(_scraper(server.server_port), target=1)
+    if "promrs" in peers.PEERS:
+        native = _same_page(page, peers.promrs)
+        yield "promrs", Report(partial(peers.promrs.generate_latest, native))
+
+
+def _pushgateway(workload, receiver, stack):
+    reporter = reporters.PushgatewayReporter(workload.registry, receiver.url, interval=NEVER)
+    yield "ours", (ours := _pushed(reporter, workload))
+    theirs = _same_page(receiver.requests_of(ours)[-1])
+    push = partial(prometheus_client.push_to_gateway, receiver.url, "job", theirs)
+    yield "prometheus_client", Report(push)
+
+
+def _otlp(temporality, workload, receiver, stack):
+    url = receiver.url
+    reporter = reporters.OtlpReporter(workload.registry, url, NEVER, temporality=temporality)
+    yield "ours", (ours := _pushed(reporter, workload))
+    sent = receiver.requests_of(ours)
+    sdk = mirrors.Sdk(sent, url, temporality)
+    theirs = Report(sdk.export, sdk.use, 2)
+    counts = [
+        sum(map(len, mirrors.points(b).values())) for b in (sent, receiver.requests_of(theirs))
+    ]
+    assert counts[0] == counts[1], counts
+    yield "OpenTelemetry SDK", theirs
+
+
+REPORTS = {
+    "log": _log,
+    "scrape": partial(_scrape, "inlong"),
+    "scrape with flink naming": partial(_scrape, "flink"),
+    "Pushgateway": _pushgateway,
+    "OTLP": partial(_otlp, "cumulative"),
+    "OTLP delta": partial(_otlp, "delta"),
+}
 
 
 def cases():
-    with ExitStack() as stack:
-        receiver = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Discard))
-        threading.Thread(target=receiver.serve_forever, daemon=True).start()
-        stack.callback(receiver.shutdown)
-        url = f"http://127.0.0.1:{receiver.server_address[1]}"
-        by_size = {n: our_reports(our_registry(n), url, stack) for n in (1000, 10_000, 100_000)}
+    yield from _beside_peers("100 sources", Sources(100).settled())
+    tables = Tables(TABLES).settled()
+    yield from _beside_peers("10,000 per-table series", tables)
+    ticks = once(partial(tables.clock.advance, 60), prepare=tables.use)
+    yield Case("a minute's ticks, 10,000 per-table series", {"ours": ticks}, "ms")
+    yield from _at_scale(tables)
 
-        theirs = their_registry(10_000)
-        server, _ = prometheus_client.start_http_server(0, "127.0.0.1", theirs)
-        stack.callback(server.shutdown)
-        rivals = {
-            "scrape": {"prometheus_client": (scraper(server.server_port), 1)},
-            "Pushgateway": {
-                "prometheus_client": (
-                    lambda: prometheus_client.push_to_gateway(url, "j", theirs),
-                    0,
-                )
-            },
-            "OTLP": {"OpenTelemetry SDK": (sdk_export(10_000, url), 2)},
-        }
-        if "promrs" in peers.PEERS:
-            native = their_registry(10_000, "promrs")
-            rivals["scrape"]["promrs"] = (lambda: peers.promrs.generate_latest(native), 0)
-        for name, report in by_size[10_000].items():
-            rival = rivals.get(name.partition(",")[0], {})
-            contenders = {
-                "ours": once(report),
-                **{peer: once(work) for peer, (work, _) in rival.items()},
-            }
-            targets = {peer: target for peer, (_, target) in rival.items() if target}
-            yield Case(f"{name}, 10,000 series", contenders, "ms", targets)
 
-        for name in by_size[1000]:
-            for series in (1000, 100_000):
-                sizes = {"ours": series, "other": 10_000}
-                times = {who: once(by_size[n][name], 1e6 / n) for who, n in sizes.items()}
-                yield Case(f"{name}, each of {series:,} series", times, "µs", other="at 10,000:")
-                peaks = {
-                    who: lambda n=n, name=name: peak_bytes(by_size[n][name])() / n
-                    for who, n in sizes.items()
-                }
-                yield Case(
-                    f"{name}, peak memory for each of {series:,}", peaks, "B", other="at 10,000:"
-                )
+def _beside_peers(subject, workload):
+    for name, build in REPORTS.items():
+        with Receiver() as receiver, ExitStack() as stack:
+            reports = dict(build(workload, receiver, stack))
+            times = {who: once(r.work, prepare=r.prepare) for who, r in reports.items()}
+            targets = {who: r.target for who, r in reports.items() if r.target}
+            yield Case(f"{name}, {subject}", times, "ms", targets, turns=3)
+            reports.pop("promrs", None)  # tracemalloc does not see Rust's memory.
+            peaks = {who: peak_megabytes(r.work, r.prepare) for who, r in reports.items()}
+            yield Case(f"{name}, {subject}, peak memory", peaks, "MB", repeatable=True)
+
+
+def _at_scale(tables):
+    workloads = {"ours": Tables(10 * TABLES).settled(), "other": tables}
+    for name in ("log", "scrape", "OTLP"):
+        with Receiver() as receiver, ExitStack() as stack:
+            times = {}
+            for who, workload in workloads.items():
+                _, report = next(REPORTS[name](workload, receiver, stack))
+                times[who] = once(report.work, 1e6 / (6 * len(workload.tables)), report.prepare)
+            yield Case(f"{name}, each of 100,000 per-table series", times, "µs", other="of 10,000:")

@@ -12,10 +12,11 @@ import urllib.request
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from inlong_metrics import CdcExactlyMetric, MetricState, RowKind
+import inlong_metrics
+from inlong_metrics import MetricState, RowKind
 from inlong_metrics.reporters import PrometheusReporter, ScheduledReporter
 
-from . import peers
+from .lineup import node
 
 
 class Finals:
@@ -33,8 +34,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
     seconds = parser.parse_args().seconds
-    cdc, finals, stop = peers.ours(CdcExactlyMetric), Finals(), threading.Event()
-    registry, decode, tables = cdc.group._registry, cdc.wrap_deserialize(json.loads), []
+    cdc, registry = node(inlong_metrics, "Cdc")
+    finals, stop = Finals(), threading.Event()
+    decode, tables = cdc.wrap_deserialize(json.loads), []
 
     def record(worker):
         for number in itertools.count():

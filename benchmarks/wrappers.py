@@ -1,38 +1,56 @@
 """The time that a wrapper adds to a hook."""
 
-import itertools
 import json
-import random
+import os
+import sqlite3
 import threading
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from inlong_metrics import SinkExactlyMetric, SourceExactlyMetric
-from inlong_metrics.core.cells import HEAD
-from inlong_metrics.core.histograms import Seconds
+import orjson
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from . import peers
-from .harness import Case, loop
+from .harness import per_call, repeater
+from .lineup import audited_source, node
 
+COLUMNS = ("prometheus_client", peers.LEAN, "promrs", "OpenTelemetry SDK", "other", "floor")
 TENFOLD = {"prometheus_client": 10, "promrs": 2, "OpenTelemetry SDK": 50}
 
 _WRAPPER = """\
-{async_}def wrapped(raw):
+{async_}def wrapped({parameters}):
     start = clock()
     try:
         result = {call}
     except Exception:
         {on_error}
         raise
-    ms = (clock() - start) * 1000
     {record}
     return result
 """
-_TIMED = "last(ms{labels}); durations(ms{labels})"
-_SERIALIZED = f"successes({{one}}); {_TIMED}"
+_MS = "ms = (clock() - start) * 1000"
+_TIMED = f"{_MS}; last(ms{{labels}}); durations(ms{{labels}})"
+_SERIALIZED = f"{_TIMED}; successes({{one}})"
+_HISTOGRAM = "durations((clock() - start) * 1000{labels})"
 _BYTES, _TEXT = "len(raw)", "len(raw if raw.isascii() else raw.encode())"
+_DIRTY = {
+    "dirty.ignore": True,
+    "dirty.side-output.enable": True,
+    "dirty.side-output.connector": "log",
+}
 
 
 def empty(raw):
+    return raw
+
+
+def defaulted(raw, encoding="utf-8"):
+    return raw
+
+
+def two_required(raw, context):
     return raw
 
 
@@ -52,135 +70,235 @@ def event_time(record):
     return 1_700_000_000_000
 
 
-def peer_wrapper(hook, record, peer=None):
-    """Return `hook` wrapped for a peer or, without one, to read the clock twice and no more."""
-    call = {empty_async: "await hook(raw)", three_rows: "list(hook(raw))"}.get(hook, "hook(raw)")
-    namespace = {
-        "hook": hook,
-        "clock": time.perf_counter,
-        "wall": time.time,
-        "event_time": event_time,
-        **(peers.instruments(peer) if peer else {}),
-    }
-    source = _WRAPPER.format(
-        async_="async " * (hook is empty_async),
-        call=call,
-        on_error=peers.spelled("errors({one})", peer) if peer else "pass",
-        record=peers.spelled(record, peer) if peer else "",
-    )
-    exec(source if peer else source.replace("ms = (clock() - start) * 1000", "clock()"), namespace)
-    return namespace["wrapped"]
+class Decoder:
+    def decode(self, raw):
+        return raw
 
 
-def compared(name, kind, method, hook, raw, record, targets=None, calls=50_000, threads=1, **wrap):
-    statement = {
-        empty_async: "await wrapped(raw)",
-        three_rows: "for row in wrapped(raw): pass",
-        failing: "try: wrapped(raw)\n  except ValueError: pass",
-    }.get(hook, "wrapped(raw)")
+def decorated_method(wrap):
+    class Decorated:
+        @wrap
+        def decode(self, raw):
+            return raw
 
-    def contender(wrapped, calls=calls, finish=int):
-        names = {"wrapped": wrapped, "raw": raw, "finish": finish}
-        measure = loop(statement, names, calls // threads, "finish()", threads, hook is empty_async)
-        return measure if threads == 1 else _in_threads(measure, threads, calls)
-
-    metric = peers.ours(kind)
-    wrapped = getattr(metric, method)(hook, **wrap)
-    contenders = {"ours": contender(wrapped, finish=metric._timer._lifetime)}
-    for peer_name, make in peers.PEERS.items():
-        peer_calls = peers.calls_for(peer_name, calls)
-        contenders[peer_name] = contender(peer_wrapper(hook, record, make()), peer_calls)
-    contenders |= {"floor": contender(peer_wrapper(hook, "")), "bare": contender(hook)}
-    return Case(f"`{method}`, {name}", contenders, targets=targets or {})
+    return Decorated()
 
 
-def _in_threads(work, count, calls):
-    def measure():
-        threads = [threading.Thread(target=work) for _ in range(count)]
-        start = time.process_time_ns()
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-        return (time.process_time_ns() - start) / calls
+@dataclass
+class Shape:
+    """A hook and the way that it is called. A peer's wrapper is written for just this call."""
 
-    return measure
+    apply: Callable
+    """Is given the function that wraps, and returns the `wrapped` of `statement`."""
+    statement: str = "wrapped(raw)"
+    parameters: str = "raw"
+    call: str = "hook({})"
+    asynchronous: bool = False
+    threads: int = 1
+    names: dict = field(default_factory=dict)
 
+    def contender(self, wrap, finish=int, scale=1):
+        names = {"wrapped": self.apply(wrap), **self.names}
+        run = repeater(self.statement, names, self.asynchronous)
+        if self.threads == 1:
+            return per_call(run, finish, scale=scale)
+        # A slice has to outlast many switches of the GIL.
+        return per_call(partial(_in_threads, run, self.threads), finish, 0.06, 1 / self.threads)
 
-def cases():
-    def reads(name, raw, hook=empty, targets=TENFOLD, rows="{one}", more="", **keywords):
-        size = _TEXT if isinstance(raw, str) else _BYTES
-        record = f"{_SERIALIZED}; records({rows}); size({size}{{labels}}){more}"
-        return compared(
-            name, SourceExactlyMetric, "wrap_deserialize", hook, raw, record, targets, **keywords
+    def wrap_for(self, make_peer, record, hook):
+        peer = make_peer()
+        errors, record = peers.spelled("errors({one})", peer), peers.spelled(record, peer)
+        return self._wrapped(hook, errors, record, peers.instruments(peer))
+
+    def wrap_for_floor(self, hook):
+        return self._wrapped(hook, "pass", "clock()", {})
+
+    def _wrapped(self, hook, on_error, record, names):
+        source = _WRAPPER.format(
+            async_="async " * self.asynchronous,
+            parameters=self.parameters,
+            call=self.call.format(self.parameters),
+            on_error=on_error,
+            record=record,
         )
+        clocks = {"clock": time.perf_counter, "wall": time.time}
+        namespace = {"hook": hook, "event_time": event_time, **clocks, **names}
+        exec(source, namespace)
+        return namespace["wrapped"]
 
-    def writes(name, raw, size, rows, **keywords):
-        record = f"{_TIMED}; records({rows}); size({size}{{labels}})"
-        return compared(name, SinkExactlyMetric, "wrap_write", empty, raw, record, **keywords)
+
+def calling(hook=empty, raw=bytes(50), **keywords):
+    return Shape(lambda wrap: wrap(hook), names={"raw": raw}, **keywords)
+
+
+def _in_threads(run, count, calls):
+    threads = [threading.Thread(target=run, args=(calls,)) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def _unwrapped(hook):
+    return hook
+
+
+def _plain(kind, keys=None):
+    def make(package):
+        metric, registry = node(package, kind, keys)
+        return metric, registry.read
+
+    return make
+
+
+def _ours(shape, method, make, scale=1, **wrap):
+    def build(package):
+        metric, finish = make(package)
+        return shape.contender(partial(getattr(metric, method), **wrap), finish, scale)
+
+    return build
+
+
+def _rivals(shape, same, lean, scale=1):
+    """`same` records the series that ours does, and `lean` the least that tells as much."""
+    ways = {name: (make, same) for name, make in peers.PEERS.items()}
+    ways[peers.LEAN] = (peers.PEERS["prometheus_client"], lean)
+    return {
+        name: partial(shape.contender, partial(shape.wrap_for, *way), scale=scale)
+        for name, way in ways.items()
+    }
+
+
+def _added(lineup, method, name, shape, same, lean, targets=None, make=None, **wrap):
+    make = make or _plain("Source" if method == "wrap_deserialize" else "Sink")
+    return lineup.case(
+        f"`{method}`, {name}",
+        _ours(shape, method, make, **wrap),
+        _rivals(shape, same, lean) | {"floor": partial(shape.contender, shape.wrap_for_floor)},
+        bare=partial(shape.contender, _unwrapped),
+        targets=targets or {},
+        **({"turns": 4} if shape.threads > 1 else {}),
+    )
+
+
+def _counts(size, rows):
+    """Return how the two peers count. For single records, a histogram's `_count` is enough."""
+    sized = f"size({size}{{labels}})"
+    if rows is None:
+        return f"records({{one}}); {sized}", sized
+    return (f"records({rows}{{labels}}); {sized}",) * 2
+
+
+def _writing(size, rows=None):
+    same, lean = _counts(size, rows)
+    return f"{_TIMED}; {same}", f"{_HISTOGRAM}; {lean}"
+
+
+def cases(lineup):
+    added = partial(_added, lineup)
+
+    def reads(name, shape, targets=TENFOLD, rows=None, more="", **keywords):
+        same, lean = _counts(_TEXT if isinstance(shape.names["raw"], str) else _BYTES, rows)
+        same, lean = f"{_SERIALIZED}; {same}{more}", f"{_HISTOGRAM}; {lean}{more}"
+        return added("wrap_deserialize", name, shape, same, lean, targets, **keywords)
 
     document = json.dumps({"id": 1234567, "city": "Wellington", "amount": 9.5})
-    yield reads("50 B of bytes", bytes(50))
-    yield reads("1 KB of bytes", bytes(1000))
-    yield reads("50 B of ASCII", "x" * 50)
-    yield reads("1 KB of ASCII", "x" * 1000)
-    yield reads("50 B of non-ASCII", "x" * 44 + "订单")
-    yield reads("1 KB of non-ASCII", "订" * 333)
-    yield reads("1 MB of bytes", bytes(10**6), targets=None)
-    yield reads("1 MB of ASCII", "x" * 10**6, targets=None)
-    yield reads("1 MB of non-ASCII", "订" * 333_333, targets=None, calls=100)
-    yield reads("around `json.loads`", document, json.loads)
-    yield reads("async", bytes(50), empty_async)
-    yield reads("generator of 3 rows", bytes(50), three_rows, None, "len(result){labels}")
-    yield reads("a hook that raises", bytes(50), failing, None)
-    yield reads("8 threads", bytes(50), threads=8, calls=400_000)
+    yield reads("the README's `json.loads` of bytes", calling(json.loads, b'{"amount": 42}'))
+    yield reads("`json.loads` of 50 B of text", calling(json.loads, document))
+    for name, raw in (
+        ("50 B of bytes", bytes(50)),
+        ("1 KB of bytes", bytes(1000)),
+        ("50 B of ASCII", "x" * 50),
+        ("1 KB of ASCII", "x" * 1000),
+        ("50 B of non-ASCII", "x" * 44 + "订单"),
+        ("1 KB of non-ASCII", "订" * 333),
+        ("1 MB of bytes", bytes(10**6)),
+        ("1 MB of ASCII", "x" * 10**6),
+        ("1 MB of non-ASCII", "订" * 333_333),
+    ):
+        yield reads(name, calling(raw=raw), None if "MB" in name else TENFOLD)
+
+    yield reads("a defaulted parameter", calling(defaulted))
+    given = calling(defaulted, statement="wrapped(raw, 'ascii')", parameters="raw, encoding")
+    yield reads("a defaulted parameter that is given", given)
+    two = calling(two_required, statement="wrapped(raw, None)", parameters="raw, context")
+    yield reads("two required arguments", two)
+    method = calling(statement="wrapped.decode(raw)", parameters="self, raw")
+    yield reads("a decorated method", replace(method, apply=decorated_method))
+    yield reads("a bound method", calling(Decoder().decode))
+    yield reads("a builtin with no signature", calling(bytes))
+    awaited = {"statement": "await wrapped(raw)", "call": "await hook({})", "asynchronous": True}
+    yield reads("async", calling(empty_async, **awaited))
+    drained = calling(three_rows, statement="for row in wrapped(raw): pass", call="list(hook({}))")
+    yield reads("generator of 3 rows", drained, None, rows="len(result)")
+    caught = calling(failing, statement="try: wrapped(raw)\n  except ValueError: pass")
+    yield reads("a hook that raises", caught, None)
+    yield reads("8 threads", calling(threads=8))
+
     lag = "; emit_lag(wall() * 1000 - event_time(result){labels})"
-    yield reads("with `event_time=`", bytes(50), targets=None, more=lag, event_time=event_time)
-    yield compared("any size", SinkExactlyMetric, "wrap_serialize", empty, {}, _SERIALIZED, TENFOLD)
-    yield compared(
-        "any size", SinkExactlyMetric, "wrap_transform", empty, {}, "durations(ms{labels})"
-    )
-    yield writes("50 B", bytes(50), _BYTES, "{one}")
-    yield writes(
-        "batch of 1,000", [bytes(50)] * 1000, "sum(map(len, raw))", "len(raw){labels}", calls=500
-    )
-    yield _slow_hook()
-    yield _dirty_handling()
-
-
-def _slow_hook():
-    """Only binning depends on a hook's duration, and a slow hook's own noise would swamp it."""
-    chance, batch = random.Random(1), Seconds.full - HEAD
-
-    def folding(typical):
-        batches = [
-            [typical * chance.lognormvariate(0, 0.3) for _ in range(batch)] for _ in range(50)
-        ]
-        names = {"buffer": Seconds(), "batch": itertools.cycle(batches).__next__}
-        return loop("buffer.value += batch(); buffer.fold()", names, 500, each=batch)
-
-    contenders = {"ours": folding(50e-6), "other": folding(0.1e-6)}
-    return Case("deferred binning for each call of a 50 µs hook", contenders, other="empty hook")
-
-
-def _dirty_handling():
-    ignoring = {
-        "dirty.ignore": True,
-        "dirty.side-output.enable": True,
-        "dirty.side-output.connector": "log",
-    }
-    contenders = {
-        name: loop(
-            "wrapped(b'x')",
-            {"wrapped": peers.ours(SourceExactlyMetric, **keys).wrap_deserialize(empty)},
-            200_000,
-        )
-        for name, keys in (("ours", ignoring), ("other", {}))
-    }
-    contenders["bare"] = loop("empty(b'x')", {"empty": empty}, 200_000)
-    return Case(
-        "`wrap_deserialize` with dirty handling on",
-        contenders,
+    timed = {"more": lag, "event_time": event_time}
+    yield reads("with `event_time=`", calling(), None, **timed)
+    yield reads("audit on", calling(), None, make=audited_source)
+    yield reads("audit on, with `event_time=`", calling(), None, make=audited_source, **timed)
+    yield lineup.case(
+        "`wrap_deserialize`, dirty handling on",
+        _ours(calling(), "wrap_deserialize", _plain("Source", _DIRTY)),
+        {"other": _ours(calling(), "wrap_deserialize", _plain("Source"))},
+        bare=partial(calling().contender, _unwrapped),
         targets={"other": 0.91},
-        other="off",
+        other="off:",
     )
+
+    yield added("wrap_serialize", "any size", calling(raw={}), _SERIALIZED, _HISTOGRAM, TENFOLD)
+    yield added("wrap_transform", "any size", calling(raw={}), _HISTOGRAM, _HISTOGRAM)
+    yield added("wrap_write", "50 B", calling(), *_writing(_BYTES))
+    batch = calling(raw=[bytes(50)] * 1000)
+    yield added("wrap_write", "batch of 1,000", batch, *_writing("sum(map(len, raw))", "len(raw)"))
+    yield from _default_sizing(lineup)
+
+
+def _default_sizing(lineup):
+    """Whole writes with no `size=`. A peer sizes what it knows the records to be."""
+
+    def whole(name, hook, raw, size, rows=None):
+        shape = calling(hook, raw)
+        bare = {"other": lambda _: shape.contender(_unwrapped, scale=1e-3)}
+        return lineup.case(
+            f"`wrap_write` end to end, {name}",
+            _ours(shape, "wrap_write", _plain("Sink"), scale=1e-3),
+            _rivals(shape, *_writing(size, rows), scale=1e-3) | bare,
+            unit="µs",
+            other="unwrapped:",
+        )
+
+    database = sqlite3.connect(":memory:")
+    database.execute("create table orders (id integer, customer text, amount real)")
+
+    def insert(rows):
+        database.executemany("insert into orders values (?, ?, ?)", rows)
+        database.rollback()  # Every call finds the same table.
+
+    rows = [(number, f"customer{number}", number + 0.5) for number in range(1000)]
+    fields = "16 * len(raw) + sum([len(row[1]) for row in raw])"
+    yield whole("sqlite `executemany` of 1,000 tuples", insert, rows, fields, "len(raw)")
+    database.close()
+
+    with open(os.devnull, "wb") as file:
+        orders = [dict(zip(("id", "customer", "amount"), row, strict=True)) for row in rows]
+        yield whole(
+            "orjson on 1,000 dicts",
+            lambda batch: file.write(orjson.dumps(batch)),
+            orders,
+            "result",
+            "len(raw)",
+        )
+        for attributes in (10, 200):
+            span = Span(trace_id=bytes(16), span_id=bytes(8), name="checkout")
+            for number in range(attributes):
+                span.attributes.add(key=f"key{number}").value.string_value = f"value{number}"
+            yield whole(
+                f"a protobuf message of {span.ByteSize():,} B",
+                lambda message: file.write(message.SerializeToString()),
+                span,
+                "result",
+            )
