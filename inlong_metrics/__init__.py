@@ -1,20 +1,20 @@
 """Apache InLong's connector metrics for PyFlink jobs and Python connectors."""
 
-from .connector.cdc import CdcExactlyMetric
-from .connector.dirty.record import SKIPPED, DirtyRecord, DirtySink, DirtyType
-from .connector.dirty.sinks import JsonLinesDirtySink
-from .connector.options import MetricOption, RegisteredMetric
-from .connector.rows import RowKind
-from .connector.sink import SinkExactlyMetric
-from .connector.sizes import estimate_size
-from .connector.source import SourceExactlyMetric
-from .connector.state import MetricState
-from .core.clock import ManualClock
-from .core.errors import MetricConfigError
-from .core.group import MetricGroup
-from .core.histograms import Histogram
-from .core.instruments import Counter, Gauge, Meter
-from .core.registry import MetricRegistry
+from ._connector.cdc import CdcExactlyMetric
+from ._connector.dirty.record import SKIPPED, DirtyRecord, DirtySink, DirtyType
+from ._connector.dirty.sinks import JsonLinesDirtySink
+from ._connector.options import MetricOption, RegisteredMetric
+from ._connector.rows import RowKind
+from ._connector.sink import SinkExactlyMetric
+from ._connector.sizes import estimate_size
+from ._connector.source import SourceExactlyMetric
+from ._connector.state import MetricState
+from ._core.clock import ManualClock
+from ._core.errors import MetricConfigError
+from ._core.group import MetricGroup
+from ._core.histograms import Histogram
+from ._core.instruments import Counter, Gauge, Meter
+from ._core.registry import MetricRegistry
 
 __all__ = [
     "SKIPPED",

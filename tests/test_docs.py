@@ -3,9 +3,9 @@ import shlex
 
 import pytest
 
-from inlong_metrics import cli
-from inlong_metrics.cli.findings import EXPLANATIONS
-from inlong_metrics.connector.options import _KNOWN_KEYS
+from inlong_metrics import _cli as cli
+from inlong_metrics._cli.findings import EXPLANATIONS
+from inlong_metrics._connector.options import _KNOWN_KEYS
 from tests.support import metrics_page, pages
 from tests.support.helpers import ROOT
 

@@ -4,12 +4,12 @@ orders = flink.deserialize(lines, json.loads, options)
 out = flink.serialize(orders, json.dumps, sink_options, output_type=Types.STRING())
 """
 
-from ..core.errors import needs_extra
+from .._core.errors import needs_extra
 
 with needs_extra("flink", ", on Python 3.12 or older"):
-    from .keyed_state import timed_state
-    from .opening import cdc_metric, sink_metric, source_metric
-    from .stages import deserialize, instrument, serialize
+    from ._keyed_state import timed_state
+    from ._opening import cdc_metric, sink_metric, source_metric
+    from ._stages import deserialize, instrument, serialize
 
 __all__ = [
     "cdc_metric",

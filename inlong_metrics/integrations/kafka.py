@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ..connector import catalog
-from ..connector.node import ExactlyMetric
-from ..connector.source import SourceExactlyMetric
-from ..core.errors import WarnOnce
-from ..core.group import MetricGroup
-from . import kafka_statistics
-from .kafka_statistics import Offsets, Partition, Statistics
+from .._connector import catalog
+from .._connector.node import ExactlyMetric
+from .._connector.source import SourceExactlyMetric
+from .._core.errors import WarnOnce
+from .._core.group import MetricGroup
+from . import _kafka_statistics as kafka_statistics
+from ._kafka_statistics import Offsets, Partition, Statistics
 
 
 class KafkaMetrics:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..connector import catalog
-from ..connector.node import ExactlyMetric
-from ..connector.publisher import Publisher
+from .._connector import catalog
+from .._connector.node import ExactlyMetric
+from .._connector.publisher import Publisher
 
 
 class PaimonMetrics:

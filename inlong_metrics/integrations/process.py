@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
 
-from ..connector.publisher import Publisher
-from ..core.errors import needs_extra
-from ..core.group import MetricGroup
-from ..core.instruments import FedCounter, Gauge
-from ..core.samples import Spec
+from .._connector.publisher import Publisher
+from .._core.errors import needs_extra
+from .._core.group import MetricGroup
+from .._core.instruments import FedCounter, Gauge
+from .._core.samples import Spec
 
 with needs_extra("process"):
     import psutil

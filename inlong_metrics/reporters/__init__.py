@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ..core.distribution import Distribution
-from ..core.samples import HistogramValue, Kind, Reading, Sample, Scope, Spec
-from .log import LogReporter
-from .scheduled import Reporter, ScheduledReporter
+from .._core.distribution import Distribution
+from .._core.samples import HistogramValue, Kind, Reading, Sample, Scope, Spec
+from ._log import LogReporter
+from ._scheduled import Reporter, ScheduledReporter
 
 if TYPE_CHECKING:
-    from .config import start_reporters
-    from .meter_provider import attach_meter_provider
-    from .otlp import OtlpReporter
-    from .prometheus import PrometheusReporter
-    from .prometheus_collector import PrometheusCollector
-    from .pushgateway import PushgatewayReporter
+    from ._config import start_reporters
+    from ._meter_provider import attach_meter_provider
+    from ._otlp import OtlpReporter
+    from ._prometheus import PrometheusReporter
+    from ._prometheus_collector import PrometheusCollector
+    from ._pushgateway import PushgatewayReporter
 
 __all__ = [
     "Distribution",
@@ -36,12 +36,12 @@ __all__ = [
 ]
 
 _MODULES = {
-    "OtlpReporter": "otlp",
-    "PrometheusCollector": "prometheus_collector",
-    "PrometheusReporter": "prometheus",
-    "PushgatewayReporter": "pushgateway",
-    "attach_meter_provider": "meter_provider",
-    "start_reporters": "config",
+    "OtlpReporter": "_otlp",
+    "PrometheusCollector": "_prometheus_collector",
+    "PrometheusReporter": "_prometheus",
+    "PushgatewayReporter": "_pushgateway",
+    "attach_meter_provider": "_meter_provider",
+    "start_reporters": "_config",
 }
 
 if not TYPE_CHECKING:

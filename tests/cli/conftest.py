@@ -1,6 +1,6 @@
 import pytest
 
-from inlong_metrics.cli import main
+from inlong_metrics._cli import main
 
 
 @pytest.fixture

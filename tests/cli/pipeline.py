@@ -11,7 +11,7 @@ from inlong_metrics import (
     SinkExactlyMetric,
     SourceExactlyMetric,
 )
-from inlong_metrics.reporters.log import format_report
+from inlong_metrics.reporters._log import format_report
 from tests.support.helpers import option
 
 DEFAULTS = {

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from inlong_metrics import CdcExactlyMetric, MetricRegistry, MetricState, RowKind, SinkExactlyMetric
-from inlong_metrics.connector import catalog
+from inlong_metrics._connector import catalog
 from inlong_metrics.integrations.process import ProcessMetrics
 from inlong_metrics.reporters import PrometheusReporter
 from tests.support.dashboards import queries

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from inlong_metrics.cli import demo
+from inlong_metrics._cli import demo
 from tests.support.helpers import eventually, process, scrape, total
 
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inlong_metrics import CdcExactlyMetric, MetricOption, MetricState, SinkExactlyMetric
-from inlong_metrics.cli.sources import logs
+from inlong_metrics._cli.sources import logs
 from inlong_metrics.reporters import PrometheusReporter
-from inlong_metrics.reporters.log import format_report
+from inlong_metrics.reporters._log import format_report
 from tests.cli.reports import OPERATOR, java_report
 from tests.support.helpers import NODE, child_environment, free_port, option, process, run_python
 

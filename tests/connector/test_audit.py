@@ -16,8 +16,8 @@ from inlong_metrics import (
     SinkExactlyMetric,
     SourceExactlyMetric,
 )
-from inlong_metrics.connector.audit import ledger, wire
-from inlong_metrics.connector.audit.packets import Packet, Row
+from inlong_metrics._connector.audit import ledger, wire
+from inlong_metrics._connector.audit.packets import Packet, Row
 from tests.support.audit_server import FAULTS, AuditServer
 from tests.support.helpers import eventually, free_port, option
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inlong_metrics import ManualClock, MetricConfigError, MetricRegistry
-from inlong_metrics.core import distribution
-from inlong_metrics.core.durations import to_seconds
+from inlong_metrics._core import distribution
+from inlong_metrics._core.durations import to_seconds
 
 BAD_AMOUNTS = [-1, 1.5, "1", None, math.nan, math.inf, [1], numpy.int8(-1)]
 

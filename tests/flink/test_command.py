@@ -11,7 +11,7 @@ pytest.importorskip("pyflink")
 from pyflink.common import Duration, Types, WatermarkStrategy
 
 from inlong_metrics import flink
-from inlong_metrics.cli import dashboard, main
+from inlong_metrics._cli import dashboard, main
 from tests.flink import jobs
 from tests.flink.jobs import labels
 from tests.flink.test_publishing import SLF4J

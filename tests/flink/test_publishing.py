@@ -11,7 +11,7 @@ from pyflink.datastream import AggregateFunction, KeyedProcessFunction, MapFunct
 from pyflink.java_gateway import get_gateway
 
 from inlong_metrics import flink
-from inlong_metrics.connector.catalog import SECTIONS
+from inlong_metrics._connector.catalog import SECTIONS
 from tests.flink import jobs
 from tests.flink.jobs import labels
 from tests.support.helpers import eventually, repeating, scrape

@@ -1,7 +1,7 @@
 import pytest
 
 from inlong_metrics import MetricOption, SourceExactlyMetric
-from inlong_metrics.reporters.log import format_report, java_double
+from inlong_metrics.reporters._log import format_report, java_double
 from tests.support.helpers import run_script
 
 DASHES = "-" * 69

@@ -94,7 +94,7 @@ def test_importing_loads_no_backend_and_starts_no_thread():
     [
         ("pyflink", "from inlong_metrics import flink", "flink"),
         ("opentelemetry.proto", "from inlong_metrics.reporters import OtlpReporter", "otlp"),
-        ("google.protobuf", "import inlong_metrics.connector.audit.audit", "audit"),
+        ("google.protobuf", "import inlong_metrics._connector.audit.audit", "audit"),
         ("psutil", "from inlong_metrics.integrations.process import ProcessMetrics", "process"),
     ],
 )

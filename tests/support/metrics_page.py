@@ -2,7 +2,7 @@
 
 import re
 
-from inlong_metrics.connector.catalog import SECTIONS
+from inlong_metrics._connector.catalog import SECTIONS
 from inlong_metrics.reporters import Kind
 from tests.support.helpers import ROOT
 

@@ -1,0 +1,157 @@
+"""Puts a companion operator into the job graph without splitting PyFlink's fused functions.
+
+PyFlink fuses neighbouring Python functions into one operator, and a Java operator between two
+would cost each record another trip to Python. So the companion goes before the first function of
+the fused run. What comes later in the job then makes no difference to it.
+"""
+
+from typing import Any
+
+from pyflink.datastream import DataStream
+from pyflink.java_gateway import get_gateway
+
+from .._core.errors import MetricConfigError
+from ._janino import new_companion
+
+UID_PREFIX = "inlong-metrics:"
+
+_UNCHAINED = "the companion operator of inlong_metrics has to be chained to the Python function"
+
+
+def check_can_attach(stream: Any, uid: str, keyed: bool, relaying: bool) -> None:
+    env = stream._j_data_stream.getExecutionEnvironment()
+    if relaying and not env.isChainingEnabled():
+        raise MetricConfigError(f"operator chaining is off for this job, but {_UNCHAINED}")
+    if relaying and keyed and _is_batch(env):
+        raise MetricConfigError(
+            f"in batch mode Flink starts a new chain at each keyed function, but {_UNCHAINED}; "
+            "use streaming mode, or flink.source_metric / flink.sink_metric without instrument"
+        )
+    for transformation in env.getTransformations():
+        inputs = transformation.getInputs()
+        while inputs and _is_companion(inputs[0]):
+            if inputs[0].getUid() == uid:
+                raise MetricConfigError(
+                    f"uid: two stages would keep their metric state under {uid!r}; "
+                    "give each its own nodeId in inlong.metric.labels, or its own uid="
+                )
+            inputs = inputs[0].getInputs()
+
+
+class InstrumentedStream(DataStream):  # type: ignore[misc]
+    """A Python function's output. Settings apply to the function, and the companion follows."""
+
+    def __init__(self, stream: Any, uid: str, relaying: bool) -> None:
+        super().__init__(stream._j_data_stream)
+        self._companion_uid = uid
+        self._operator = new_companion(self.get_execution_environment(), uid, relaying)
+        self._place()
+
+    def set_parallelism(self, parallelism: int) -> "InstrumentedStream":
+        return self._resettle(super().set_parallelism, parallelism)
+
+    def set_max_parallelism(self, max_parallelism: int) -> "InstrumentedStream":
+        return self._resettle(super().set_max_parallelism, max_parallelism)
+
+    def force_non_parallel(self) -> "InstrumentedStream":
+        return self._resettle(super().force_non_parallel)
+
+    def slot_sharing_group(self, slot_sharing_group: Any) -> "InstrumentedStream":
+        return self._resettle(super().slot_sharing_group, slot_sharing_group)
+
+    def start_new_chain(self) -> "InstrumentedStream":
+        return self._resettle(super().start_new_chain)
+
+    def disable_chaining(self) -> "InstrumentedStream":
+        raise MetricConfigError(
+            f"disable_chaining: {_UNCHAINED}; call start_new_chain() here and on the next operator"
+        )
+
+    def _resettle(self, change: Any, *arguments: Any) -> "InstrumentedStream":
+        self._remove()
+        try:
+            change(*arguments)
+        finally:
+            self._place()
+        return self
+
+    def _place(self) -> None:
+        flink = get_gateway().jvm.org.apache.flink
+        head = self._head = self._fused_head()
+        source = head.getInputs()[0]
+        companion = self._companion = flink.streaming.api.transformations.OneInputTransformation(
+            source,
+            self._companion_uid.replace(":", " "),
+            flink.streaming.api.operators.SimpleOperatorFactory.of(self._operator),
+            source.getOutputType(),
+            head.getParallelism(),
+            head.isParallelismConfigured(),
+        )
+        companion.setUid(self._companion_uid)
+        if head.getMaxParallelism() > 0:
+            companion.setMaxParallelism(head.getMaxParallelism())
+        if head.getSlotSharingGroup().isPresent():
+            companion.setSlotSharingGroup(head.getSlotSharingGroup().get())
+        companion.setChainingStrategy(_strategy(head))
+        head.setChainingStrategy(flink.streaming.api.operators.ChainingStrategy.ALWAYS)
+        _set_input(head, companion)
+
+    def _remove(self) -> None:
+        consumer = self._head
+        while not consumer.getInputs()[0].equals(self._companion):
+            consumer = consumer.getInputs()[0]
+        consumer.setChainingStrategy(_strategy(self._companion))
+        _set_input(consumer, self._companion.getInputs()[0])
+
+    def _fused_head(self) -> Any:
+        """Climb as PyFlink's chaining optimiser will."""
+        python_config = get_gateway().jvm.org.apache.flink.python.util.PythonConfigUtil
+        batch = _is_batch(self._j_data_stream.getExecutionEnvironment())
+        head = self._j_data_stream.getTransformation()
+        while _strategy(head).name() == "ALWAYS":
+            above = head.getInputs()[0]
+            while _is(above, "PartitionTransformation") and _is(
+                above.getPartitioner(), "ForwardPartitioner"
+            ):
+                above = above.getInputs()[0]
+            if not (
+                # Nothing can be chained before a function with two inputs.
+                _is(above, "OneInputTransformation")
+                and python_config.isPythonDataStreamOperator(above)
+                and _strategy(above).name() != "NEVER"
+                and _settings(above) == _settings(head)
+                and not (batch and above.getStateKeySelector() is not None)
+            ):
+                break
+            head = above
+        return head
+
+
+def _is(java_object: Any, class_name: str) -> bool:
+    return bool(java_object.getClass().getSimpleName() == class_name)
+
+
+def _is_companion(transformation: Any) -> bool:
+    return bool((transformation.getUid() or "").startswith(UID_PREFIX))
+
+
+def _is_batch(env: Any) -> bool:
+    mode = get_gateway().jvm.org.apache.flink.configuration.ExecutionOptions.RUNTIME_MODE
+    return bool(env.getConfiguration().get(mode).name() == "BATCH")
+
+
+def _strategy(transformation: Any) -> Any:
+    return transformation.getOperatorFactory().getChainingStrategy()
+
+
+def _settings(transformation: Any) -> tuple[Any, ...]:
+    sharing = transformation.getSlotSharingGroup()
+    group = sharing.get().getName() if sharing.isPresent() else None
+    return transformation.getParallelism(), transformation.getMaxParallelism(), group
+
+
+def _set_input(transformation: Any, source: Any) -> None:
+    # Flink has no setter. PyFlink's optimiser rewires the graph in the same way.
+    field = transformation.getClass().getDeclaredField("input")
+    field.setAccessible(True)
+    field.set(transformation, source)

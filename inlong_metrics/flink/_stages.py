@@ -1,0 +1,150 @@
+"""Adds instrumented stages to a job. Options are checked here, where the job is built."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pyflink.datastream import DataStream, KeyedStream
+from pyflink.datastream import functions as pyflink_functions
+
+from .._connector.cdc import CdcExactlyMetric
+from .._connector.dirty.record import DirtySink
+from .._connector.dirty.side_output import check_destination
+from .._connector.extractors import guard_time
+from .._connector.node import ExactlyMetric
+from .._connector.signatures import flavour
+from .._connector.sink import SinkExactlyMetric
+from .._connector.source import SourceExactlyMetric
+from .._core.errors import bad_option
+from . import _functions as functions
+from ._opening import Options, as_option
+from ._placement import UID_PREFIX, InstrumentedStream, check_can_attach
+
+_ROLES: dict[str, type[ExactlyMetric]] = {
+    "source": SourceExactlyMetric,
+    "sink": SinkExactlyMetric,
+    "cdc": CdcExactlyMetric,
+}
+_FUNCTIONS: list[tuple[type, type[functions.Stage], str]] = [
+    (pyflink_functions.MapFunction, functions.Map, "map"),
+    (pyflink_functions.FlatMapFunction, functions.FlatMap, "flat_map"),
+    (pyflink_functions.KeyedProcessFunction, functions.KeyedProcess, "process"),
+    (pyflink_functions.ProcessFunction, functions.Process, "process"),
+]
+
+
+def deserialize(
+    stream: DataStream,
+    fn: Callable[[Any], Any],
+    options: Options,
+    *,
+    output_type: Any = None,
+    event_time: Callable[[Any], Any] | None = None,
+    uid: str | None = None,
+    dirty_tag: Any = None,
+    dirty_sink: DirtySink | None = None,
+) -> DataStream:
+    """Map raw records through `fn`, with a source's metrics. A generator gives several rows.
+
+    `event_time` is given each result. `uid` names the metric state in savepoints; by default it
+    comes from the role and nodeId. With a `dirty_tag`, an OutputTag of strings, dirty records are
+    in `result.get_side_output(dirty_tag)` as JSON.
+    """
+    plan = _plan("source", options, uid, dirty_sink, dirty_tag)
+
+    def wrap(source: SourceExactlyMetric, function: Any) -> Any:
+        return source.wrap_deserialize(function, event_time=event_time)
+
+    stage = functions.Hook(plan, _checked(fn, event_time), wrap, dirty_tag)
+    return _attach(stream, stage, "process", output_type, uid, dirty_tag).name("Deserialize")
+
+
+def serialize(
+    stream: DataStream,
+    fn: Callable[[Any], Any],
+    options: Options,
+    *,
+    output_type: Any = None,
+    event_time: Callable[[Any], Any] | None = None,
+    uid: str | None = None,
+    dirty_tag: Any = None,
+    dirty_sink: DirtySink | None = None,
+) -> DataStream:
+    """Map records through `fn`, with a sink's metrics. Each result counts out as it is emitted.
+
+    `event_time` is given each record before it is serialized. The rest is as in `deserialize`.
+    """
+    plan = _plan("sink", options, uid, dirty_sink, dirty_tag)
+
+    def wrap(sink: SinkExactlyMetric, function: Any) -> Any:
+        return sink._wrap_emit(function, event_time)
+
+    stage = functions.Hook(plan, _checked(fn, event_time), wrap, dirty_tag)
+    return _attach(stream, stage, "process", output_type, uid, dirty_tag).name("Serialize")
+
+
+def instrument(
+    stream: DataStream,
+    function: Any,
+    options: Options,
+    *,
+    role: str,
+    output_type: Any = None,
+    uid: str | None = None,
+    dirty_sink: DirtySink | None = None,
+) -> DataStream:
+    """Apply your own map, flat-map or process function, keyed or not, with checkpoints.
+
+    `role` is "source", "sink" or "cdc". In `open()`, the function gets its metric from
+    `flink.source_metric`, `sink_metric` or `cdc_metric`, with the same options. If it defines
+    `snapshot_state(checkpoint_id)`, that runs at each barrier and at the end of input.
+    """
+    plan = _plan(role, options, uid, dirty_sink, None)
+    for base, stage, method in _FUNCTIONS:
+        if isinstance(function, base):
+            return _attach(stream, stage(plan, function), method, output_type, uid, None)
+    raise TypeError(
+        "function must be a MapFunction, FlatMapFunction, ProcessFunction or "
+        f"KeyedProcessFunction, not {type(function).__name__}"
+    )
+
+
+def _plan(
+    role: str, options: Options, uid: str | None, dirty_sink: DirtySink | None, dirty_tag: Any
+) -> functions.Plan:
+    if role not in _ROLES:
+        raise bad_option("role", role, "'source', 'sink' or 'cdc'")
+    if uid is not None and not (isinstance(uid, str) and uid):
+        raise bad_option("uid", uid, "a name")
+    option = as_option(options)
+    check_destination(option.dirty if option else None, bool(dirty_sink or dirty_tag))
+    side = "sink" if role == "sink" else "source"
+    name = uid or f"{side}:{option.labels.get('nodeId', '') if option else ''}"
+    return functions.Plan(_ROLES[role], option, UID_PREFIX + name, dirty_sink)
+
+
+def _checked(fn: Any, event_time: Any) -> Any:
+    if not callable(fn) or flavour(fn)[0]:
+        raise TypeError("fn must be a plain or generator function; for a class, see instrument")
+    if event_time is not None:
+        guard_time(event_time)
+    return fn
+
+
+def _attach(
+    stream: Any, stage: functions.Stage, method: str, output_type: Any, uid: Any, dirty_tag: Any
+) -> Any:
+    if not isinstance(stream, DataStream):
+        raise TypeError(f"stream must be a DataStream, not {type(stream).__name__}")
+    keyed = isinstance(stream, KeyedStream)
+    if keyed and isinstance(stage, functions.Hook):
+        stream, keyed = stream._values(), False
+    # With metrics off, a companion is still needed to hold the state that `uid` names.
+    attached = stage.relaying or uid is not None
+    if attached:
+        check_can_attach(stream, stage.uid, keyed, stage.relaying)
+    result = getattr(stream, method)(stage, output_type)
+    if dirty_tag is not None:
+        # Even if nobody reads it: PyFlink would otherwise mix tagged records into the main output.
+        side = result.get_side_output(dirty_tag)._j_data_stream
+        side.getExecutionEnvironment().addOperator(side.getTransformation())
+    return InstrumentedStream(result, stage.uid, stage.relaying) if attached else result

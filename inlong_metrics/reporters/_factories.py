@@ -1,0 +1,174 @@
+"""Builds one reporter from the settings under `metrics.reporter.<name>.`."""
+
+from collections.abc import Callable, Mapping
+from importlib.metadata import entry_points
+from typing import Any
+from urllib.parse import urlsplit
+
+from .._core import settings
+from .._core.durations import to_seconds
+from .._core.errors import MetricConfigError, bad_option
+from .._core.registry import MetricRegistry
+from ._credentials import split_credentials
+from ._filters import parse_filters
+from ._lifecycle import Service
+from ._log import LogReporter
+from ._scheduled import ScheduledReporter
+
+ENTRY_POINT_GROUP = "inlong_metrics.reporters"
+
+# The last two shape Flink's own variables and label values, which these reporters leave alone.
+_COMMON = (
+    "class factory.class interval filter.includes filter.excludes scope.delimiter "
+    "scope.variables.additional scope.variables.excludes filterLabelValueCharacters"
+)
+
+Settings = Mapping[str, Any]
+
+
+def build(registry: MetricRegistry, name: str, given: Settings) -> Service:
+    class_key = "factory.class" if "factory.class" in given or "class" not in given else "class"
+    class_name = settings.text(given, class_key).strip()
+    includes, excludes = given.get("filter.includes"), given.get("filter.excludes")
+    common: dict[str, Any] = {"name": name, "keep": parse_filters(includes, excludes)}
+    if given.get("interval") is not None:
+        common["interval"] = _duration(given, "interval")
+
+    short_name = class_name.rpartition(".")[2].removesuffix("Factory")
+    ours = class_name.startswith(("org.apache.flink.", "inlong_metrics.")) or "." not in class_name
+    if ours and short_name in _BUILT_IN:
+        make, own_keys = _BUILT_IN[short_name]
+        _refuse_unknown(given, f"{_COMMON} {own_keys}".split())
+        return make(registry, given, common)
+    for entry_point in entry_points(group=ENTRY_POINT_GROUP):
+        if entry_point.name == class_name:
+            return ScheduledReporter(registry, entry_point.load()(dict(given)), **common)
+    if not class_name:
+        raise MetricConfigError(f"{class_key}: is missing; there is only {', '.join(given)}")
+    raise bad_option(
+        class_key,
+        class_name,
+        "Flink's Slf4j, Prometheus, PrometheusPushGateway or OpenTelemetryMetric reporter, or the "
+        f"name of an entry point in {ENTRY_POINT_GROUP}. List the others under metrics.reporters "
+        "to leave this one out",
+    )
+
+
+def _refuse_unknown(given: Settings, known: list[str]) -> None:
+    for key in given:
+        if key not in known:
+            meant = settings.nearest(key, known, 0.7)
+            hint = f"did you mean {meant!r}?" if meant else f"it has {', '.join(known)}"
+            raise MetricConfigError(f"{key}: this reporter has no such setting; {hint}")
+
+
+def _duration(given: Settings, key: str) -> float:
+    # In Flink's configuration a bare number is milliseconds, however YAML typed it.
+    value = given[key]
+    return to_seconds(str(value) if isinstance(value, int | float) else value, key)
+
+
+def _pairs(given: Settings, key: str, between: str, within: str) -> dict[str, str]:
+    value = given.get(key)
+    if isinstance(value, Mapping):
+        return {str(name): str(inner) for name, inner in value.items()}
+    parts = [part.partition(within) for part in settings.text(given, key).split(between)]
+    if any(name.strip() and not found for name, found, _ in parts):
+        raise MetricConfigError(f"{key}: expected name{within}value pairs joined by '{between}'")
+    return {name.strip(): inner.strip() for name, _, inner in parts if name.strip()}
+
+
+def _labels(given: Settings) -> dict[str, str]:
+    return _pairs(given, "scope.variables.additional", ",", ":")
+
+
+def _naming(given: Settings) -> str:
+    return settings.choice(given, "naming", ("inlong", "flink"), "inlong")
+
+
+def _log(registry: MetricRegistry, given: Settings, common: dict[str, Any]) -> Service:
+    delimiter = settings.text(given, "scope.delimiter") or "."
+    return LogReporter(registry, delimiter=delimiter, **common)
+
+
+def _prometheus(registry: MetricRegistry, given: Settings, common: dict[str, Any]) -> Service:
+    from ._prometheus import PrometheusReporter
+
+    common.pop("interval", None)
+    port, host = settings.text(given, "port", "9249"), settings.text(given, "host", "127.0.0.1")
+    return PrometheusReporter(
+        registry, port, host.strip(), _naming(given), labels=_labels(given), **common
+    )
+
+
+def _pushgateway(registry: MetricRegistry, given: Settings, common: dict[str, Any]) -> Service:
+    from ._pushgateway import PushgatewayReporter, this_instance
+
+    host, port = settings.text(given, "host"), settings.text(given, "port", "9091")
+    url = settings.text(given, "hostUrl").strip() or (host and f"{host.strip()}:{port.strip()}")
+    split_credentials(url if "://" in url else f"http://{url}", "host" if host else "hostUrl")
+    # Flink keeps processes apart by a random job name. An instance key leaves the name alone.
+    instance = this_instance() if settings.flag(given, "randomJobNameSuffix", True) else {}
+    user = settings.text(given, "username")
+    return PushgatewayReporter(
+        registry,
+        url,
+        settings.text(given, "jobName") or "inlong",
+        grouping_key=instance | _pairs(given, "groupingKey", ";", "="),
+        delete_on_close=settings.flag(given, "deleteOnShutdown", False),
+        auth=(user, settings.text(given, "password")) if user else None,
+        naming=_naming(given),
+        labels=_labels(given),
+        **common,
+    )
+
+
+def _otlp(registry: MetricRegistry, given: Settings, common: dict[str, Any]) -> Service:
+    from ._otlp import OtlpReporter
+
+    def choice(key: str, *choices: str) -> str | None:
+        return settings.choice(given, key, choices, "") or None
+
+    # Flink's default is gRPC, and its HTTP endpoint may leave out the path.
+    protocol = choice("exporter.protocol", "grpc", "http", "http/protobuf") or "grpc"
+    endpoint = settings.text(given, "exporter.endpoint").strip()
+    if "://" in endpoint or (endpoint and protocol != "grpc"):
+        split_credentials(endpoint, "exporter.endpoint")
+        if protocol != "grpc" and urlsplit(endpoint).path in ("", "/"):
+            endpoint = urlsplit(endpoint)._replace(path="/v1/metrics").geturl()
+    service = {key: settings.text(given, key) for key in ("service.name", "service.version")}
+    return OtlpReporter(
+        registry,
+        endpoint or None,
+        timeout=_duration(given, "exporter.timeout") if "exporter.timeout" in given else None,
+        protocol=protocol,
+        temporality=choice("temporality", "cumulative", "delta"),
+        headers=_pairs(given, "exporter.headers", ",", "="),
+        compression=choice("exporter.compression", "none", "gzip"),
+        resource={key: value for key, value in service.items() if value},
+        labels=_labels(given),
+        **common,
+    )
+
+
+_Factory = Callable[[MetricRegistry, Settings, dict[str, Any]], Service]
+_LOG: tuple[_Factory, str] = (_log, "")
+_PUSHGATEWAY: tuple[_Factory, str] = (
+    _pushgateway,
+    "hostUrl host port jobName randomJobNameSuffix deleteOnShutdown groupingKey username password "
+    "naming",
+)
+_OTLP: tuple[_Factory, str] = (
+    _otlp,
+    "exporter.endpoint exporter.protocol exporter.timeout exporter.compression exporter.headers "
+    "service.name service.version temporality batch.size",
+)
+_BUILT_IN: dict[str, tuple[_Factory, str]] = {
+    "Slf4jReporter": _LOG,
+    "LogReporter": _LOG,
+    "PrometheusReporter": (_prometheus, "port host naming"),
+    "PrometheusPushGatewayReporter": _PUSHGATEWAY,
+    "PushgatewayReporter": _PUSHGATEWAY,
+    "OpenTelemetryMetricReporter": _OTLP,
+    "OtlpReporter": _OTLP,
+}

@@ -1,0 +1,160 @@
+"""Readings as OTLP requests.
+
+The SDK's own encoder builds several objects for each point, which is most of an export's cost.
+Here a group's attributes are encoded once, and points go straight into the request.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.metrics.v1 import metrics_pb2
+
+from .._core.distribution import EMPTY, SCALE, ZERO_BUCKET, Distribution
+from .._core.samples import Kind, Reading, Sample, Scope, Spec
+from . import _naming as naming
+
+_REQUEST_BYTES = 1_000_000  # Well below gRPC's default limit of 4 MiB.
+_POINT_BYTES = 40
+_LARGEST_INT = 2**63 - 1
+_MAX_BUCKETS = 320
+
+Sent = dict[tuple[Scope, str], tuple[int, Any]]
+"""For delta temporality: when each series was last sent, in ns, and its value then."""
+
+
+class Encoder:
+    def __init__(self, resource: Mapping[str, Any], labels: Mapping[str, str], delta: bool) -> None:
+        self._resource = resource
+        self._delta = delta
+        self._temporality = metrics_pb2.AggregationTemporality.Value(
+            "AGGREGATION_TEMPORALITY_" + ("DELTA" if delta else "CUMULATIVE")
+        )
+        self._places = naming.Places(
+            lambda scope: naming.dotted(scope, labels), _encoded_attributes
+        )
+
+    def requests(self, reading: Reading, sent: Sent) -> Iterator[tuple[Any, Sent]]:
+        """Yield requests, each with what to add to `sent` once it has been delivered."""
+        now = int(reading.time * 1e9)
+        batch = _Batch(self._resource, self._temporality)
+        for sample, prefix, (number_attributes, histogram_attributes) in self._places.of(
+            reading.samples
+        ):
+            spec, scope, value, count, histogram = sample
+            start = int(scope.start_time * 1e9)
+            if histogram is not None:
+                start, added = self._since_sent(sample, histogram.lifetime, start, now, sent, batch)
+                point = batch.points(prefix, spec, "exponential_histogram").add()
+                point.MergeFromString(histogram_attributes)
+                point.start_time_unix_nano, point.time_unix_nano = start, max(start, now)
+                batch.size += _fill_histogram(point, added)
+            elif spec.kind is Kind.COUNTER:
+                start, count = self._since_sent(sample, count, start, now, sent, batch)
+                _add_number(batch.points(prefix, spec, "sum"), number_attributes, start, now, count)
+                if naming.shows_exact(spec, scope):
+                    _add_number(
+                        batch.points(prefix, spec, "gauge"), number_attributes, 0, now, value
+                    )
+                    batch.size += _POINT_BYTES + len(number_attributes)
+            else:
+                _add_number(
+                    batch.points(prefix, spec, "gauge"), number_attributes, start, now, value
+                )
+            batch.size += _POINT_BYTES + len(number_attributes)
+            if batch.size > _REQUEST_BYTES:
+                yield batch.request, batch.sent
+                batch = _Batch(self._resource, self._temporality)
+        if batch.size:
+            yield batch.request, batch.sent
+
+    def _since_sent(
+        self, sample: Sample, total: Any, start: int, now: int, sent: Sent, batch: "_Batch"
+    ) -> tuple[int, Any]:
+        if not self._delta:
+            return start, total
+        key = (sample.scope, sample.spec.name)
+        batch.sent[key] = (max(start, now), total)
+        if isinstance(total, Distribution):
+            start, earlier = sent.get(key, (start, EMPTY))
+            return start, total.since(earlier) if total.size >= earlier.size else EMPTY
+        start, earlier = sent.get(key, (start, 0))
+        return start, max(0, total - earlier)
+
+
+class _Batch:
+    def __init__(self, resource: Mapping[str, Any], temporality: int) -> None:
+        self.request: Any = ExportMetricsServiceRequest()
+        self.size = 0
+        self.sent: Sent = {}
+        self._temporality = temporality
+        self._points: dict[tuple[str, Spec, str], Any] = {}
+        resource_metrics = self.request.resource_metrics.add()
+        _add_attributes(resource_metrics.resource, resource)
+        self._scope = resource_metrics.scope_metrics.add()
+        self._scope.scope.name = "inlong_metrics"
+
+    def points(self, prefix: str, spec: Spec, field: str) -> Any:
+        points = self._points.get((prefix, spec, field))
+        if points is None:
+            exact = ".exact" if field == "gauge" and spec.kind is Kind.COUNTER else ""
+            metric = self._scope.metrics.add(
+                name=f"{prefix}.{spec.name}{exact}", description=spec.help, unit=spec.unit
+            )
+            self.size += metric.ByteSize()
+            data = getattr(metric, field)
+            if field != "gauge":
+                data.aggregation_temporality = self._temporality
+            if field == "sum":
+                data.is_monotonic = True
+            points = self._points[prefix, spec, field] = data.data_points
+        return points
+
+
+def _add_number(points: Any, attributes: bytes, start: int, now: int, value: float) -> None:
+    point = points.add()
+    point.MergeFromString(attributes)
+    point.start_time_unix_nano = start
+    point.time_unix_nano = now if now > start else start
+    if type(value) is float or abs(value) > _LARGEST_INT:
+        point.as_double = value
+    else:
+        point.as_int = int(value)
+
+
+def _fill_histogram(point: Any, distribution: Distribution) -> int:
+    """Return about how many bytes were added."""
+    buckets = dict(distribution.buckets)
+    point.count, point.sum = distribution.size, distribution.total
+    point.zero_count = buckets.pop(ZERO_BUCKET, 0)
+    point.scale = SCALE
+    if not buckets:
+        return 0
+    least, greatest, shift = min(buckets), max(buckets), 0
+    while (greatest >> shift) - (least >> shift) >= _MAX_BUCKETS:
+        shift += 1
+    offset = least >> shift
+    counts = [0] * ((greatest >> shift) - offset + 1)
+    for bucket, count in buckets.items():
+        counts[(bucket >> shift) - offset] += count
+    point.scale, point.positive.offset = SCALE - shift, offset
+    point.positive.bucket_counts.extend(counts)
+    return 4 * len(counts)
+
+
+def _add_attributes(message: Any, attributes: Mapping[str, Any]) -> Any:
+    fields = {bool: "bool_value", int: "int_value", float: "double_value"}
+    for key, value in attributes.items():
+        field = fields.get(type(value))
+        setattr(
+            message.attributes.add(key=key).value,
+            field or "string_value",
+            value if field else str(value),
+        )
+    return message
+
+
+def _encoded_attributes(labels: Mapping[str, str]) -> tuple[bytes, bytes]:
+    number = _add_attributes(metrics_pb2.NumberDataPoint(), labels)
+    histogram = metrics_pb2.ExponentialHistogramDataPoint(attributes=number.attributes)
+    return number.SerializeToString(), histogram.SerializeToString()
