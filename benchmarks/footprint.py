@@ -16,7 +16,7 @@ from types import MethodType
 
 import inlong_metrics
 from inlong_metrics import ManualClock, MetricRegistry
-from inlong_metrics.cli import main as command
+from inlong_metrics._cli import main as command
 from inlong_metrics.reporters import LogReporter
 
 from . import peers

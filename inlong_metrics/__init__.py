@@ -1,28 +1,35 @@
 """Apache InLong's connector metrics for PyFlink jobs and Python connectors."""
 
-from ._connector.cdc import CdcExactlyMetric
-from ._connector.dirty.record import SKIPPED, DirtyRecord, DirtySink, DirtyType
-from ._connector.dirty.sinks import JsonLinesDirtySink
-from ._connector.options import MetricOption, RegisteredMetric
-from ._connector.rows import RowKind
-from ._connector.sink import SinkExactlyMetric
-from ._connector.sizes import estimate_size
+from ._connector.audit.ledger import AuditPacket, AuditRow
+from ._connector.base import ExactlyMetric
+from ._connector.cdc import CdcExactlyMetric, CdcTable
+from ._connector.dirty_record import SKIPPED, DirtyRecord, DirtySink, DirtyType, Skipped
+from ._connector.dirty_sinks import JsonLinesDirtySink
+from ._connector.options import AuditOption, DirtyOption, MetricOption, RegisteredMetric
+from ._connector.records import RowKind, estimate_size
+from ._connector.sink import SinkExactlyMetric, SinkTable
 from ._connector.source import SourceExactlyMetric
 from ._connector.state import MetricState
-from ._core.clock import ManualClock
-from ._core.errors import MetricConfigError
-from ._core.group import MetricGroup
-from ._core.histograms import Histogram
-from ._core.instruments import Counter, Gauge, Meter
-from ._core.registry import MetricRegistry
+from ._core.clock import Clock, ManualClock
+from ._core.groups import MetricGroup, MetricRegistry
+from ._core.instruments import Counter, Gauge, Histogram, Meter
+from ._core.messages import MetricConfigError
+from ._core.version import VERSION as __version__
 
 __all__ = [
     "SKIPPED",
+    "AuditOption",
+    "AuditPacket",
+    "AuditRow",
     "CdcExactlyMetric",
+    "CdcTable",
+    "Clock",
     "Counter",
+    "DirtyOption",
     "DirtyRecord",
     "DirtySink",
     "DirtyType",
+    "ExactlyMetric",
     "Gauge",
     "Histogram",
     "JsonLinesDirtySink",
@@ -36,6 +43,9 @@ __all__ = [
     "RegisteredMetric",
     "RowKind",
     "SinkExactlyMetric",
+    "SinkTable",
+    "Skipped",
     "SourceExactlyMetric",
+    "__version__",
     "estimate_size",
 ]

@@ -7,8 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from .._core.errors import MetricConfigError
-from .._core.text import printable
+from .._core.messages import MetricConfigError, printable
 from .model import UnusableInput
 
 _SOURCE_HELP = (

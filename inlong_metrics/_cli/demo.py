@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO
 
 from .. import SKIPPED, MetricOption, MetricRegistry, SinkExactlyMetric, SourceExactlyMetric
-from .._core.text import printable
+from .._core.messages import printable
 from ..reporters import LogReporter, PrometheusReporter
 from .model import UnusableInput
 

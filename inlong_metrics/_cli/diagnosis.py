@@ -4,14 +4,17 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from .._connector import catalog
+from .._connector.catalog import EMIT_LAG, FETCH_LAG, IDLE_TIME, PENDING_RECORDS
+from .._core.reading import Spec
 from . import findings as limits
 from .findings import EXPLANATIONS, Finding
-from .model import History, Labels, Track
-from .words import count, duration
+from .model import History, Labels, Track, count, duration
 
-_FETCH, _EMIT = "currentFetchEventTimeLag", "currentEmitEventTimeLag"
-_IDLE, _PENDING = "sourceIdleTime", "pendingRecords"
-_OPERATOR_ROLES = {"In": r"Source[:_]", "Out": r"(Sink[:_](?!.*Committer$)|.*[:_][ _]Writer$)"}
+_OPERATOR_ROLES = {
+    catalog.SOURCE: r"Source[:_]",
+    catalog.SINK: r"(Sink[:_](?!.*Committer$)|.*[:_][ _]Writer$)",
+}
 
 Verdict = tuple[str, float, str]
 """A finding's code, how bad it is, and the evidence."""
@@ -29,7 +32,11 @@ def diagnose(history: History) -> list[Finding]:
         worst: dict[str, tuple[float, int, str]] = {}
         for subtask, track in subtasks:
             peers = [peer for _, peer in subtasks if peer is not track]
-            flow = _source(track, peers, flink) if track.way == "In" else _sink(track, flink)
+            flow = (
+                _source(track, peers, flink)
+                if track.role is catalog.SOURCE
+                else _sink(track, flink)
+            )
             for code, severity, evidence in (*flow, *_checkpoints(track), *_faults(track)):
                 if code not in worst or severity > worst[code][0]:
                     worst[code] = (severity, subtask, evidence)
@@ -57,12 +64,12 @@ def _own_operator(track: Track, flink: list[Track]) -> Track | None:
 
 
 def _source(track: Track, peers: list[Track], flink: list[Track]) -> Iterator[Verdict]:
-    def series(name: str, of: Track = track) -> list[float]:
+    def series(spec: Spec, of: Track = track) -> list[float]:
         # Java's InLong leaves these at 0 or lacks them, but Flink's operator may have them.
-        own, operator = of.series(name), _own_operator(of, flink)
-        return own if any(own) or operator is None else operator.series(name) or own
+        own, operator = of.series(spec), _own_operator(of, flink)
+        return own if any(own) or operator is None else operator.series(spec) or own
 
-    fetches, emits, idles, backlog = map(series, (_FETCH, _EMIT, _IDLE, _PENDING))
+    fetches, emits, idles, backlog = map(series, (FETCH_LAG, EMIT_LAG, IDLE_TIME, PENDING_RECORDS))
     fetch, emit, idle = (max(0, values[-1]) if values else 0 for values in (fetches, emits, idles))
     no_backlog = bool(backlog) and backlog[-1] == 0
     lags = f"The fetch lag is {duration(fetch)} and the emit lag {duration(emit)}."
@@ -100,7 +107,9 @@ def _source(track: Track, peers: list[Track], flink: list[Track]) -> Iterator[Ve
         )
 
     if idle >= limits.HIGH_IDLE_MS:
-        least = min((values[-1] for peer in peers if (values := series(_IDLE, peer))), default=idle)
+        least = min(
+            (values[-1] for peer in peers if (values := series(IDLE_TIME, peer))), default=idle
+        )
         idle_for = f"No record came for {duration(idle)}"
         if idle >= limits.SKEW_FACTOR * least:
             yield (
@@ -112,7 +121,12 @@ def _source(track: Track, peers: list[Track], flink: list[Track]) -> Iterator[Ve
             yield "quiet", idle, f"{idle_for}, and there is no backlog."
         elif backlog and not explained:
             yield "stalled", idle, f"{idle_for}, though {count(backlog[-1])} are pending."
-    needed = {"fetch lag": fetch, "emit lag": emit, _IDLE: idles, _PENDING: backlog}
+    needed = {
+        "fetch lag": fetch,
+        "emit lag": emit,
+        IDLE_TIME.name: idles,
+        PENDING_RECORDS.name: backlog,
+    }
     if missing := [name for name, present in needed.items() if not present]:
         known = f" The emit lag is {duration(emit)}." if emit >= limits.HIGH_LAG_MS else ""
         evidence = f"The source gives no {', no '.join(missing)}, so delay cannot be fully judged."
@@ -120,70 +134,75 @@ def _source(track: Track, peers: list[Track], flink: list[Track]) -> Iterator[Ve
 
 
 def _little_load(track: Track) -> bool:
-    return track.total("busyTimeMsPerSecond") < limits.LITTLE_LOAD_MS_PER_SECOND
+    return track.total(catalog.BUSY_TIME) < limits.LITTLE_LOAD_MS_PER_SECOND
 
 
 def _sink(track: Track, flink: list[Track]) -> Iterator[Verdict]:
-    if "numRecordsOut" not in track.latest:
+    if track.value(catalog.RECORDS_OUT) is None:
         return
     operator = _own_operator(track, flink)
-    intake, name = (operator, "numRecordsIn") if operator else (track, "numSerializeSuccess")
-    if not track.total("numRecordsOut") and intake.total(name) > track.total("dirtyRecordsOut"):
-        yield (
-            "stuck_sink",
-            intake.total(name),
-            f"{name} is {count(intake.total(name))}, but numRecordsOut is 0.",
-        )
-    # A sink may hold records until a checkpoint, so a pause counts only past two, or a minute.
-    elif (track.gain("numSnapshotComplete") > 1 or (track.seconds or 0) >= 60) and (
-        not track.gain("numRecordsOut") and intake.gain(name) > track.gain("dirtyRecordsOut")
+    intake, spec = (operator, catalog.RECORDS_IN) if operator else (track, catalog.SERIALIZED)
+    if not track.total(catalog.RECORDS_OUT) and intake.total(spec) > track.total(
+        catalog.DIRTY_RECORDS
     ):
         yield (
             "stuck_sink",
-            intake.gain(name),
-            f"{name} rose by {count(intake.gain(name))}, but numRecordsOut stood still.",
+            intake.total(spec),
+            f"{spec.name} is {count(intake.total(spec))}, but numRecordsOut is 0.",
+        )
+    # A sink may hold records until a checkpoint, so a pause counts only past two, or a minute.
+    elif (track.gain(catalog.COMPLETED) > 1 or (track.seconds or 0) >= 60) and (
+        not track.gain(catalog.RECORDS_OUT)
+        and intake.gain(spec) > track.gain(catalog.DIRTY_RECORDS)
+    ):
+        yield (
+            "stuck_sink",
+            intake.gain(spec),
+            f"{spec.name} rose by {count(intake.gain(spec))}, but numRecordsOut stood still.",
         )
 
 
 def _checkpoints(track: Track) -> Iterator[Verdict]:
-    failures = ("numSnapshotError", "numSnapshotAborted")
-    pending = track.latest.get("pendingCheckpoints")
+    failures = catalog.CHECKPOINT_FAILURES
+    pending = track.value(catalog.PENDING_CHECKPOINTS)
     if pending is None:
-        measure = track.gain if track.total("numSnapshotComplete") else track.total
-        pending = measure("numSnapshotCreate") - measure("numSnapshotComplete")
+        measure = track.gain if track.total(catalog.COMPLETED) else track.total
+        pending = measure(catalog.CREATED) - measure(catalog.COMPLETED)
     if pending >= limits.PILED_UP_CHECKPOINTS:
         yield "checkpoints_pile_up", pending, f"{count(pending)} snapshots await their completion."
-    settled = len(track.readings) > 1 and track.gain("numSnapshotComplete", *failures)
+    settled = len(track.readings) > 1 and track.gain(catalog.COMPLETED, *failures)
     if failed := track.gain(*failures) if settled else _lifetime_failures(track, failures):
         yield "checkpoints_fail", failed, f"{count(failed)} snapshots failed or were aborted."
-    times = [time for time in track.series("snapshotToCheckpointTimeLag") if time]
+    times = [time for time in track.series(catalog.LAST_CHECKPOINT_TIME) if time]
     if times and times[-1] >= max(limits.SLOW_CHECKPOINT_MS, 2 * min(times), max(times) * 0.9):
         evidence = f"A checkpoint took {duration(times[-1])}, up from {duration(min(times))}."
         yield "checkpoints_slow", times[-1], evidence
 
 
-def _lifetime_failures(track: Track, failures: tuple[str, ...]) -> float:
+def _lifetime_failures(track: Track, failures: tuple[Spec, ...]) -> float:
     """With no checkpoint in view, old failures count only if they are over a tenth of all."""
     failed = track.total(*failures)
-    return failed if 10 * failed > track.total("numSnapshotComplete", *failures) else 0
+    return failed if 10 * failed > track.total(catalog.COMPLETED, *failures) else 0
 
 
 def _faults(track: Track) -> Iterator[Verdict]:
-    records = f"numRecords{track.way}"
+    records = track.role.records
     restarts = max(
-        track.gain("numRestarts"),
-        len(set(track.series("startTimestampMs"))) - 1,
-        sum(later < earlier for earlier, later in pairwise(track.series(f"{records}ForMeter"))),
+        track.gain(catalog.RESTARTS),
+        len(set(track.series(catalog.START_TIME))) - 1,
+        sum(
+            later < earlier
+            for earlier, later in pairwise(track.series(catalog.without_restored(records)))
+        ),
     )
     if restarts > 0:
         yield "restarts", restarts, f"Restarts between the readings: {count(restarts)}."
-    errors = (f"num{track.hook}Error", "numRecordsOutErrors", "numTransformError")
-    for code, bad_names in (("errors", errors), ("dirty", ("dirtyRecordsOut",))):
+    for code, faults in (("errors", catalog.call_errors()), ("dirty", [catalog.DIRTY_RECORDS])):
         # Without traffic between the readings, the totals are all that there is to go by.
-        measure = track.gain if track.gain(records, *bad_names) else track.total
-        bad = measure(*bad_names)
-        attempts = bad + max(measure(records), measure(f"num{track.hook}Success"))
-        if bad and records in track.latest and bad >= limits.BAD_SHARE * attempts:
+        measure = track.gain if track.gain(records, *faults) else track.total
+        bad = measure(*faults)
+        attempts = bad + max(measure(records), measure(track.role.successes))
+        if bad and records.name in track.latest and bad >= limits.BAD_SHARE * attempts:
             share = bad / attempts
             yield code, share, f"{count(bad)} of {count(attempts)} records: {share:.1%}."
 
@@ -199,16 +218,17 @@ def _jobs(history: History) -> Iterator[Finding]:
 
 
 def _operators_without_metrics(history: History) -> Iterator[Finding]:
-    nodes = {(t.subject.job, t.subject.operator, t.way) for _, t in history.nodes()}
+    nodes = {(t.subject.job, t.subject.operator, t.role) for _, t in history.nodes()}
     # A chained task is named after its first operator, with arrows that Prometheus turns into _.
     operators = {
         part.subject[:2]
         for part in history.flink_parts()
-        if not re.search(r"->|____", part.subject.operator) and "numRecordsIn" in part.latest
+        if not re.search(r"->|____", part.subject.operator)
+        and catalog.RECORDS_IN.name in part.latest
     }
-    for way, pattern in _OPERATOR_ROLES.items():
+    for role, pattern in _OPERATOR_ROLES.items():
         # In a PyFlink job the metrics are on a Python stage beside the source or sink.
-        beside = {job for job, name, own in nodes if own == way and not re.match(pattern, name)}
+        beside = {job for job, name, own in nodes if own is role and not re.match(pattern, name)}
         for job, name in sorted(operators):
-            if re.match(pattern, name) and job not in beside and (job, name, way) not in nodes:
+            if re.match(pattern, name) and job not in beside and (job, name, role) not in nodes:
                 yield Finding("no_metrics", f"The operator {name!r} of the job {job!r} has none.")

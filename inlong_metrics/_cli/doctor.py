@@ -7,7 +7,7 @@ import time
 from argparse import Namespace
 from typing import Any
 
-from .._core.text import printable
+from .._core.messages import printable
 from .diagnosis import diagnose
 from .findings import EXPLANATIONS, Finding
 from .model import UnusableInput, node_name

@@ -1,13 +1,18 @@
-"""What `top` and `doctor` know of a pipeline, whichever source it came from."""
+"""What `top` and `doctor` know of a pipeline, whatever its source, and how they spell numbers."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from .._connector import catalog
+from .._core.reading import Spec
+
 KEPT_READINGS = 30
 
 Labels = tuple[tuple[str, str], ...]
+Metric = Spec | str
+"""One of the catalog's, or the name of one of Flink's own."""
 
 
 class UnusableInput(Exception):
@@ -46,39 +51,46 @@ class Track:
         return self.readings[-1][1]
 
     @property
-    def way(self) -> str:
-        """`In` for a source and `Out` for a sink."""
-        return "In" if "numRecordsIn" in self.latest else "Out"
-
-    @property
-    def hook(self) -> str:
-        return "Deserialize" if self.way == "In" else "Serialize"
+    def role(self) -> catalog.Role:
+        return catalog.SOURCE if self.value(catalog.RECORDS_IN) is not None else catalog.SINK
 
     @property
     def seconds(self) -> float | None:
         first, last = self.readings[0][0], self.readings[-1][0]
         return None if first is None or last is None else last - first
 
-    def series(self, name: str) -> list[float]:
-        return [metrics[name] for _, metrics in self.readings if name in metrics]
+    def value(self, metric: Metric) -> float | None:
+        return self.latest.get(self._name(metric))
 
-    def gain(self, *names: str) -> float:
+    def series(self, metric: Metric) -> list[float]:
+        name = self._name(metric)
+        return [values[name] for _, values in self.readings if name in values]
+
+    def gain(self, *metrics: Metric) -> float:
         """Return how much counters rose. A restore rolls them back, which is no rise."""
-        return sum(max(0, b - a) for name in names for a, b in pairwise(self.series(name)))
+        return sum(max(0, b - a) for metric in metrics for a, b in pairwise(self.series(metric)))
 
-    def total(self, *names: str) -> float:
-        return sum(self.latest.get(name, 0) for name in names)
+    def total(self, *metrics: Metric) -> float:
+        return sum(self.value(metric) or 0 for metric in metrics)
 
-    def rates(self, name: str) -> list[float]:
+    def rates(self, total: Spec) -> list[float]:
         """Return the rate between each two readings or, failing that, the node's own meter."""
-        counter = f"{name}ForMeter" if f"{name}ForMeter" in self.latest else name
+        unrestored = catalog.without_restored(total).name
+        counter = unrestored if unrestored in self.latest else total.name
         measured = [
             max(0, after[counter] - before[counter]) / (end - start)
             for (start, before), (end, after) in pairwise(self.readings)
             if start is not None and end is not None and end > start
             if counter in before and counter in after
         ]
-        return measured or self.series(f"{name}PerSecond")
+        return measured or (self.series(total.rate) if total.rate else [])
+
+    def _name(self, metric: Metric) -> str:
+        """Java's InLong has some metrics only under an alias."""
+        if isinstance(metric, str):
+            return metric
+        names = [metric.name, *(alias.name for alias in metric.aliases if alias.merge)]
+        return next((name for name in names if name in self.latest), metric.name)
 
 
 class History:
@@ -108,3 +120,23 @@ class History:
 
 def node_name(labels: Labels) -> str:
     return "/".join(value for _, value in labels)
+
+
+def count(value: float) -> str:
+    for limit, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M")):
+        if abs(value) >= limit:
+            return f"{value / limit:.1f}{suffix}"
+    return f"{value:,.0f}" if abs(value) >= 10 or value % 1 == 0 else f"{value:.1f}"
+
+
+def duration(ms: float) -> str:
+    for limit, unit in (
+        (86_400_000, "d"),
+        (3_600_000, "h"),
+        (60_000, "min"),
+        (1000, "s"),
+        (1, "ms"),
+    ):
+        if abs(ms) >= limit:
+            return f"{ms / limit:.{int(abs(ms) < 10 * limit)}f}{unit}"
+    return "0" if not ms else "<1µs" if abs(ms) < 0.001 else f"{ms * 1000:.0f}µs"

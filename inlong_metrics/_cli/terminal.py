@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from .._core.errors import needs_extra
-from .._core.text import printable
-from . import words
-from .model import History, Track, node_name
+from .._connector import catalog
+from .._connector.catalog import Role
+from .._core.messages import needs_extra, printable
+from .._core.reading import Spec
+from .model import History, Metric, Track, count, duration, node_name
 
 with needs_extra("cli"):
     from rich import box
@@ -28,48 +29,51 @@ class _Column(NamedTuple):
     alarming: bool = False
 
 
-def _value(name: str, spell: Callable[[float], str]) -> Callable[[Track], str]:
+def _value(
+    metric: Callable[[Role], Metric], spell: Callable[[float], str]
+) -> Callable[[Track], str]:
     def cell(track: Track) -> str:
-        value = track.latest.get(name.format(way=track.way, hook=track.hook.lower()))
+        value = track.value(metric(track.role))
         return "-" if value is None else spell(value)
 
     return cell
 
 
-def _rate(noun: str) -> Callable[[Track], str]:
+def _time(spec: Spec, suffix: str = "") -> Callable[[Track], str]:
+    return _value(lambda _: spec.name + suffix, duration)
+
+
+def _rate(total: Callable[[Role], Spec]) -> Callable[[Track], str]:
     def cell(track: Track) -> str:
-        rates = track.rates(f"num{noun}{track.way}")
-        return words.count(rates[-1]) if rates else "-"
+        rates = track.rates(total(track.role))
+        return count(rates[-1]) if rates else "-"
 
     return cell
 
 
 def _errors(track: Track) -> str:
-    return words.count(
-        track.total(f"num{track.hook}Error", "numRecordsOutErrors", "numTransformError")
-    )
+    return count(track.total(*catalog.call_errors()))
 
 
 def _checkpoints(track: Track) -> str:
-    failed = track.total("numSnapshotError", "numSnapshotAborted")
-    return f"{track.total('numSnapshotComplete'):.0f}/{failed:.0f}"
+    return f"{track.total(catalog.COMPLETED):.0f}/{track.total(*catalog.CHECKPOINT_FAILURES):.0f}"
 
 
 _COLUMNS = (
-    _Column("rec/s", _rate("Records")),
-    _Column("records", _value("numRecords{way}", words.count)),
-    _Column("B/s", _rate("Bytes"), 120),
-    _Column("bytes", _value("numBytes{way}", words.count), 140),
+    _Column("rec/s", _rate(lambda role: role.records)),
+    _Column("records", _value(lambda role: role.records, count)),
+    _Column("B/s", _rate(lambda role: role.size), 120),
+    _Column("bytes", _value(lambda role: role.size, count), 140),
     _Column("err", _errors, alarming=True),
-    _Column("dirty", _value("dirtyRecordsOut", words.count), alarming=True),
-    _Column("fetch\nlag", _value("currentFetchEventTimeLag", words.duration), 120),
-    _Column("emit\nlag", _value("currentEmitEventTimeLag", words.duration)),
-    _Column("idle", _value("sourceIdleTime", words.duration), 100),
-    _Column("hook\nlast", _value("{hook}TimeLag", words.duration), 140),
-    _Column("hook\np99", _value("{hook}Time_p99", words.duration)),
+    _Column("dirty", _value(lambda _: catalog.DIRTY_RECORDS, count), alarming=True),
+    _Column("fetch\nlag", _time(catalog.FETCH_LAG), 120),
+    _Column("emit\nlag", _time(catalog.EMIT_LAG)),
+    _Column("idle", _time(catalog.IDLE_TIME), 100),
+    _Column("hook\nlast", _value(lambda role: role.last_time, duration), 140),
+    _Column("hook\np99", _value(lambda role: f"{role.times.name}_p99", duration)),
     _Column("ckpt\nok/bad", _checkpoints),
-    _Column("ckpt\nlast", _value("snapshotToCheckpointTimeLag", words.duration), 100),
-    _Column("ckpt\np99", _value("snapshotToCheckpointTime_p99", words.duration), 140),
+    _Column("ckpt\nlast", _time(catalog.LAST_CHECKPOINT_TIME), 100),
+    _Column("ckpt\np99", _time(catalog.CHECKPOINT_TIME, "_p99"), 140),
 )
 
 
@@ -93,7 +97,7 @@ def table(history: History, width: int) -> Table:
             Text(printable(node_name(track.subject.labels)), "bold"),
             str(subtask),
             *(Text(text, "red" if bad and text not in "0-" else "") for text, bad in cells),
-            _sparkline(track.rates(f"numRecords{track.way}")[-bars:]),
+            _sparkline(track.rates(track.role.records)[-bars:]),
         )
     return drawn
 

@@ -1,181 +1,285 @@
-"""Every built-in metric, declared once. HELP lines and the docs' tables come from here."""
+"""Every built-in metric, declared once.
 
-from collections.abc import Callable
+HELP lines, the manual's tables, what a sink's DIRTY mode shows and how a rescale merges all follow
+from these. A counter of calls with `fault=True` is an error to `top`, `doctor` and the alert rules.
+"""
 
-from .._core.group import MetricGroup
-from .._core.instruments import Counter, Gauge
-from .._core.samples import Kind, Spec
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
+from .._core.reading import Kind, Spec
 
-def _total(name: str, unit: str, help: str) -> Spec:
-    return Spec(name, Kind.COUNTER, unit, help, exact=True)
+SECTIONS: dict[str, list[Spec]] = {}
+"""Each spec, followed by its aliases and its rate, under its heading in the manual."""
+SPECS: dict[str, Spec] = {}
 
-
-def _counter(name: str, unit: str, help: str) -> Spec:
-    return Spec(name, Kind.COUNTER, unit, help, exact=False)
-
-
-def _gauge(name: str, unit: str, help: str) -> Spec:
-    return Spec(name, Kind.GAUGE, unit, help)
+_CALL = "{call}"
 
 
-def _meter(name: str, unit: str, help: str) -> Spec:
-    return Spec(name, Kind.METER, unit, help)
+def section(title: str) -> None:
+    SECTIONS[title] = []
 
 
-def _histogram(name: str, help: str) -> Spec:
-    return Spec(name, Kind.HISTOGRAM, "ms", help)
+def counter(
+    name: str,
+    unit: str,
+    help: str,
+    *,
+    aliases: Sequence[str] = (),
+    exact: bool = False,
+    fault: bool = False,
+    merge: Callable[[Iterable[int]], int] | None = sum,
+    rate: Spec | None = None,
+) -> Spec:
+    return _declare(Spec(name, Kind.COUNTER, unit, help, exact, fault, merge, rate=rate), aliases)
 
 
-def _flow(way: str, verb: str) -> list[Spec]:
-    return [
-        spec
-        for noun, unit in (("Records", "{record}"), ("Bytes", "By"))
-        for spec in (
-            _total(f"num{noun}{way}", unit, f"{noun} {verb}."),
-            _counter(f"num{noun}{way}ForMeter", unit, f"{noun} {verb}, without restored state."),
-            _meter(f"num{noun}{way}PerSecond", f"{unit}/s", f"{noun} {verb} per second."),
-        )
-    ]
+def gauge(name: str, unit: str, help: str, *, aliases: Sequence[str] = ()) -> Spec:
+    return _declare(Spec(name, Kind.GAUGE, unit, help), aliases)
 
 
-def _hook(verb: str) -> list[Spec]:
-    return [
-        _counter(f"num{verb.title()}Success", "{call}", f"Calls to {verb} that returned."),
-        _counter(f"num{verb.title()}Error", "{call}", f"Calls to {verb} that raised."),
-        _gauge(f"{verb}TimeLag", "ms", f"Duration of the last call to {verb} that returned."),
-        _histogram(f"{verb}Time", f"Durations of the calls to {verb} that returned."),
-    ]
+def meter(name: str, unit: str, help: str) -> Spec:
+    return _declare(Spec(name, Kind.METER, unit, help))
 
 
-STATE_ACCESSES = {
-    "valueState": "Get Update",
-    "listState": "Get Add AddAll Update",
-    "mapState": "Get Put PutAll Remove Contains IsEmpty EntriesInit KeysInit ValuesInit",
-    "reducingState": "Get Add",
-    "aggregatingState": "Get Add",
+def timer(name: str, help: str) -> Spec:
+    return _declare(Spec(name, Kind.HISTOGRAM, "ms", help))
+
+
+def traffic(name: str, unit: str, what: str) -> Spec:
+    """A total with the two series that InLong gives it, which leave restored state out."""
+    unsaved = f"{what}, without restored state."
+    for_meter = Spec(f"{name}ForMeter", Kind.COUNTER, unit, unsaved, exact=False, merge=None)
+    rate = Spec(f"{name}PerSecond", Kind.METER, f"{unit}/s", f"{what} per second.")
+    return _declare(Spec(name, Kind.COUNTER, unit, f"{what}.", aliases=(for_meter,), rate=rate))
+
+
+def _declare(spec: Spec, aliases: Sequence[str] = ()) -> Spec:
+    other = spec._replace(help=f"Another name for {spec.name}.", rate=None)
+    spec = spec._replace(aliases=(*spec.aliases, *(other._replace(name=name) for name in aliases)))
+    for declared in filter(None, [spec, *spec.aliases, spec.rate]):
+        SECTIONS[next(reversed(SECTIONS))].append(declared)
+        SPECS[declared.name] = declared
+    return spec
+
+
+section("Sources")
+RECORDS_IN = traffic("numRecordsIn", "{record}", "Records read")
+BYTES_IN = traffic("numBytesIn", "By", "Bytes read")
+DESERIALIZED = counter("numDeserializeSuccess", _CALL, "Calls to deserialize that returned.")
+DESERIALIZE_ERRORS = counter(
+    "numDeserializeError",
+    _CALL,
+    "Calls to deserialize that raised.",
+    aliases=["numRecordsInErrors"],
+    fault=True,
+)
+LAST_DESERIALIZE = gauge(
+    "deserializeTimeLag", "ms", "Duration of the last call to deserialize that returned."
+)
+DESERIALIZE_TIME = timer("deserializeTime", "Durations of the calls to deserialize that returned.")
+FETCH_LAG = gauge(
+    "currentFetchEventTimeLag", "ms", "Fetch time less data time, of the last record."
+)
+EMIT_LAG = gauge("currentEmitEventTimeLag", "ms", "Emit time less data time, of the last record.")
+DATA_TIME = gauge("currentReadTimestampMs", "ms", "Data time of the last record that had one.")
+IDLE_TIME = gauge("sourceIdleTime", "ms", "Time since the last record.")
+WATERMARK_LAG = gauge("watermarkLag", "ms", "Now less the last watermark given.")
+PENDING_RECORDS = gauge("pendingRecords", "{record}", "Records not yet fetched.")
+PENDING_BYTES = gauge("pendingBytes", "By", "Bytes not yet fetched.")
+
+section("Sinks")
+RECORDS_OUT = traffic("numRecordsOut", "{record}", "Records written")
+BYTES_OUT = traffic("numBytesOut", "By", "Bytes written")
+SERIALIZED = counter("numSerializeSuccess", _CALL, "Calls to serialize that returned.")
+SERIALIZE_ERRORS = counter(
+    "numSerializeError", _CALL, "Calls to serialize that raised.", fault=True
+)
+LAST_SERIALIZE = gauge(
+    "serializeTimeLag", "ms", "Duration of the last call to serialize that returned."
+)
+SERIALIZE_TIME = timer("serializeTime", "Durations of the calls to serialize that returned.")
+WRITE_ERRORS = counter("numRecordsOutErrors", _CALL, "Calls to write that raised.", fault=True)
+LAST_WRITE = gauge("currentSendTime", "ms", "Duration of the last call to write that returned.")
+WRITE_TIME = timer("sendTime", "Durations of the calls to write that returned.")
+
+section("Sources and sinks")
+DIRTY_RECORDS = counter(
+    "dirtyRecordsOut", "{record}", "Records set aside as dirty.", exact=True, fault=True
+)
+DIRTY_BYTES = counter("dirtyBytesOut", "By", "Bytes set aside as dirty.", exact=True, fault=True)
+SIDE_OUTPUT_ERRORS = counter(
+    "dirtySideOutputErrors", "{record}", "Dirty records that side output failed on.", fault=True
+)
+TRANSFORM_ERRORS = counter(
+    "numTransformError", _CALL, "Calls to transform that raised.", fault=True
+)
+TRANSFORM_TIME = timer("processingLatency", "Durations of the calls to transform that returned.")
+BUSY_TIME = gauge("busyTimeMsPerSecond", "ms/s", "Time spent in wrapped hooks, over the last 5 s.")
+RESTARTS = gauge("numRestarts", "{restart}", "Restores from state; in PyFlink, the attempt number.")
+START_TIME = gauge("startTimestampMs", "ms", "When this run of the source or sink began.")
+
+section("Checkpoints")
+CREATED = counter("numSnapshotCreate", "{checkpoint}", "Snapshots taken.", merge=max)
+SNAPSHOT_ERRORS = counter("numSnapshotError", "{checkpoint}", "Snapshots that raised.", fault=True)
+ABORTED = counter("numSnapshotAborted", "{checkpoint}", "Checkpoints aborted.", merge=max)
+COMPLETED = counter(
+    "numCompletedSnapshots",
+    "{checkpoint}",
+    "Checkpoints completed.",
+    aliases=["numSnapshotComplete"],
+    merge=max,
+    rate=Spec(
+        "checkpointCompletionRate",
+        Kind.METER,
+        "{checkpoint}/s",
+        "Checkpoints completed per second.",
+    ),
+)
+FAILURE_RATE = meter("checkpointFailureRate", "{checkpoint}/s", "Errors and aborts per second.")
+PENDING_CHECKPOINTS = gauge(
+    "pendingCheckpoints", "{checkpoint}", "Snapshots that await their checkpoint."
+)
+LAST_CHECKPOINT_TIME = gauge(
+    "snapshotToCheckpointTimeLag",
+    "ms",
+    "Last time from snapshot to completion.",
+    aliases=["lastCheckpointDuration"],
+)
+CHECKPOINT_TIME = timer("snapshotToCheckpointTime", "Times from snapshot to completion.")
+CHECKPOINT_SIZE = gauge(
+    "lastCheckpointSize", "By", "Size of the last checkpoint that was given one."
+)
+
+section("Audit")
+AUDIT_BACKLOG = gauge("auditBacklogRows", "{row}", "Audit rows that no proxy has acknowledged yet.")
+AUDIT_SENT = counter("auditRowsSent", "{row}", "Audit rows that a proxy acknowledged.")
+AUDIT_ERRORS = counter(
+    "auditSendErrors", "{request}", "Audit requests that failed and will be resent."
+)
+AUDIT_DROPPED = counter(
+    "auditRowsDropped", "{row}", "Audit rows dropped because the backlog was full."
+)
+AUDIT_TOO_OLD = counter(
+    "auditRowsTooOld", "{row}", "Audit rows sent 7 or more days from their time."
+)
+
+section("CDC")
+SNAPSHOTTING = gauge("isSnapshotting", "", "1 during the initial snapshot.")
+STREAM_READING = gauge(
+    "isStreamReading", "", "1 while reading the change log.", aliases=["isBinlogReading"]
+)
+TABLES_REMAINING = gauge("numTablesRemaining", "{table}", "Tables whose snapshot is not finished.")
+TABLES_DONE = gauge("numTablesSnapshotted", "{table}", "Tables whose snapshot is finished.")
+SPLITS_REMAINING = gauge(
+    "numSnapshotSplitsRemaining", "{split}", "Snapshot splits not yet started."
+)
+SPLITS_READING = gauge("numSnapshotSplitsProcessed", "{split}", "Snapshot splits being read.")
+SPLITS_DONE = gauge("numSnapshotSplitsFinished", "{split}", "Snapshot splits read to their end.")
+SNAPSHOT_RECORDS = counter(
+    "numSnapshotRecords", "{record}", "Records read in the initial snapshot.", exact=True
+)
+INSERTS = counter(
+    "numInsertDMLRecords", "{record}", "Inserts read from the change log.", exact=True
+)
+UPDATES = counter("numUpdateDMLRecords", "{record}", "Updates (after images) read.", exact=True)
+UPDATES_BEFORE = counter(
+    "numUpdateBeforeDMLRecords", "{record}", "Before images of updates read.", exact=True
+)
+DELETES = counter(
+    "numDeleteDMLRecords", "{record}", "Deletes read from the change log.", exact=True
+)
+PHASE_START = gauge("readPhaseTimestamp", "ms", "When readPhase 1 (snapshot) or 2 (stream) began.")
+
+section("Kafka")
+COMMITS = counter("commitsSucceeded", "{commit}", "Offset commits that succeeded.")
+FAILED_COMMITS = counter("commitsFailed", "{commit}", "Offset commits that failed.")
+CURRENT_OFFSET = gauge("currentOffset", "", "Offset of the last record consumed from a partition.")
+COMMITTED_OFFSET = gauge("committedOffset", "", "Last offset committed for a partition.")
+PARTITION_LAG = gauge(
+    "records-lag", "{record}", "Records in a partition that are not yet consumed."
+)
+FETCH_RATE = gauge("fetch-rate", "{request}/s", "Fetch requests per second.")
+FETCH_LATENCY = gauge(
+    "fetch-latency-avg", "ms", "Round trip to the brokers that were fetched from."
+)
+FETCH_SIZE = gauge("fetch-size-avg", "By", "Bytes received for each fetch request.")
+RECORDS_PER_REQUEST = gauge(
+    "records-per-request-avg", "{record}", "Records for each fetch or produce request."
+)
+BATCH_SIZE = gauge("batch-size-avg", "By", "Size of a batch.")
+REQUEST_LATENCY = gauge("request-latency-avg", "ms", "Round trip of a request.")
+REQUESTS_IN_FLIGHT = gauge("requests-in-flight", "{request}", "Requests that await an answer.")
+RECORD_SIZE = gauge("record-size-avg", "By", "Size of a record's key and value.")
+
+section("Paimon")
+WRITERS = gauge("numWriters", "{writer}", "Open writers: one for each partition and bucket.")
+WRITE_BUFFER = gauge("usedWriteBufferSizeByte", "By", "Rows held in memory by the writers.")
+LAST_COMMIT_TIME = gauge("lastCommitDuration", "ms", "Duration of the last commit.")
+COMMIT_TIME = timer("commitDuration", "Durations of commits.")
+PARTITIONS_WRITTEN = gauge("lastPartitionsWritten", "{partition}", "Partitions in the last commit.")
+BUCKETS_WRITTEN = gauge("lastBucketsWritten", "{bucket}", "Buckets in the last commit.")
+FILES_ADDED = gauge("lastTableFilesAdded", "{file}", "Data files that the last commit added.")
+LEVEL_0_FILES_ADDED = gauge(
+    "lastLevel0FilesAdded", "{file}", "Level-0 files that the last commit added."
+)
+
+section("Keyed state")
+STATE_ACCESS_TIMES = {
+    state: {
+        access: timer(f"{state}{access}Latency", f"Durations of {access} on {state}.")
+        for access in accesses.split()
+    }
+    for state, accesses in {
+        "valueState": "Get Update",
+        "listState": "Get Add AddAll Update",
+        "mapState": "Get Put PutAll Remove Contains IsEmpty EntriesInit KeysInit ValuesInit",
+        "reducingState": "Get Add",
+        "aggregatingState": "Get Add",
+    }.items()
 }
+STATE_CLEAR_TIME = timer("stateClearLatency", "Durations of Clear on any state.")
 
-SECTIONS: dict[str, list[Spec]] = {
-    "Sources": [
-        *_flow("In", "read"),
-        *_hook("deserialize"),
-        _counter("numRecordsInErrors", "{call}", "Flink's name for numDeserializeError."),
-        _gauge("currentFetchEventTimeLag", "ms", "Fetch time less data time, of the last record."),
-        _gauge("currentEmitEventTimeLag", "ms", "Emit time less data time, of the last record."),
-        _gauge("currentReadTimestampMs", "ms", "Data time of the last record that had one."),
-        _gauge("sourceIdleTime", "ms", "Time since the last record."),
-        _gauge("watermarkLag", "ms", "Now less the last watermark given."),
-        _gauge("pendingRecords", "{record}", "Records not yet fetched."),
-        _gauge("pendingBytes", "By", "Bytes not yet fetched."),
-    ],
-    "Sinks": [
-        *_flow("Out", "written"),
-        *_hook("serialize"),
-        _counter("numRecordsOutErrors", "{call}", "Calls to write that raised."),
-        _gauge("currentSendTime", "ms", "Duration of the last call to write that returned."),
-        _histogram("sendTime", "Durations of the calls to write that returned."),
-    ],
-    "Sources and sinks": [
-        _total("dirtyRecordsOut", "{record}", "Records set aside as dirty."),
-        _total("dirtyBytesOut", "By", "Bytes set aside as dirty."),
-        _counter("dirtySideOutputErrors", "{record}", "Dirty records that side output failed on."),
-        _counter("numTransformError", "{call}", "Calls to transform that raised."),
-        _histogram("processingLatency", "Durations of the calls to transform that returned."),
-        _gauge("busyTimeMsPerSecond", "ms/s", "Time spent in wrapped hooks, over the last 5 s."),
-        _gauge("numRestarts", "{restart}", "Restores from state; in PyFlink, the attempt number."),
-        _gauge("startTimestampMs", "ms", "When this run of the source or sink began."),
-    ],
-    "Checkpoints": [
-        _counter("numSnapshotCreate", "{checkpoint}", "Snapshots taken."),
-        _counter("numSnapshotError", "{checkpoint}", "Snapshots that raised."),
-        _counter("numSnapshotAborted", "{checkpoint}", "Checkpoints aborted."),
-        _counter("numCompletedSnapshots", "{checkpoint}", "Checkpoints completed."),
-        _counter("numSnapshotComplete", "{checkpoint}", "Java's name for numCompletedSnapshots."),
-        _gauge("pendingCheckpoints", "{checkpoint}", "Snapshots that await their checkpoint."),
-        _gauge("snapshotToCheckpointTimeLag", "ms", "Last time from snapshot to completion."),
-        _histogram("snapshotToCheckpointTime", "Times from snapshot to completion."),
-        _gauge("lastCheckpointDuration", "ms", "Flink's name for snapshotToCheckpointTimeLag."),
-        _gauge("lastCheckpointSize", "By", "Size of the last checkpoint that was given one."),
-        _meter("checkpointCompletionRate", "{checkpoint}/s", "Checkpoints completed per second."),
-        _meter("checkpointFailureRate", "{checkpoint}/s", "Errors and aborts per second."),
-    ],
-    "Audit": [
-        _gauge("auditBacklogRows", "{row}", "Audit rows that no proxy has acknowledged yet."),
-        _counter("auditRowsSent", "{row}", "Audit rows that a proxy acknowledged."),
-        _counter("auditSendErrors", "{request}", "Audit requests that failed and will be resent."),
-        _counter("auditRowsDropped", "{row}", "Audit rows dropped because the backlog was full."),
-        _counter("auditRowsTooOld", "{row}", "Audit rows sent 7 or more days from their time."),
-    ],
-    "CDC": [
-        _gauge("isSnapshotting", "", "1 during the initial snapshot."),
-        _gauge("isStreamReading", "", "1 while reading the change log."),
-        _gauge("isBinlogReading", "", "The older name of isStreamReading."),
-        _gauge("numTablesRemaining", "{table}", "Tables whose snapshot is not finished."),
-        _gauge("numTablesSnapshotted", "{table}", "Tables whose snapshot is finished."),
-        _gauge("numSnapshotSplitsRemaining", "{split}", "Snapshot splits not yet started."),
-        _gauge("numSnapshotSplitsProcessed", "{split}", "Snapshot splits being read."),
-        _gauge("numSnapshotSplitsFinished", "{split}", "Snapshot splits read to their end."),
-        _total("numSnapshotRecords", "{record}", "Records read in the initial snapshot."),
-        _total("numInsertDMLRecords", "{record}", "Inserts read from the change log."),
-        _total("numUpdateDMLRecords", "{record}", "Updates (after images) read."),
-        _total("numUpdateBeforeDMLRecords", "{record}", "Before images of updates read."),
-        _total("numDeleteDMLRecords", "{record}", "Deletes read from the change log."),
-        _gauge("readPhaseTimestamp", "ms", "When readPhase 1 (snapshot) or 2 (stream) began."),
-    ],
-    "Kafka": [
-        _counter("commitsSucceeded", "{commit}", "Offset commits that succeeded."),
-        _counter("commitsFailed", "{commit}", "Offset commits that failed."),
-        _gauge("currentOffset", "", "Offset of the last record consumed from a partition."),
-        _gauge("committedOffset", "", "Last offset committed for a partition."),
-        _gauge("records-lag", "{record}", "Records in a partition that are not yet consumed."),
-        _gauge("fetch-rate", "{request}/s", "Fetch requests per second."),
-        _gauge("fetch-latency-avg", "ms", "Round trip to the brokers that were fetched from."),
-        _gauge("fetch-size-avg", "By", "Bytes received for each fetch request."),
-        _gauge("records-per-request-avg", "{record}", "Records for each fetch or produce request."),
-        _gauge("batch-size-avg", "By", "Size of a batch."),
-        _gauge("request-latency-avg", "ms", "Round trip of a request."),
-        _gauge("requests-in-flight", "{request}", "Requests that await an answer."),
-        _gauge("record-size-avg", "By", "Size of a record's key and value."),
-    ],
-    "Paimon": [
-        _gauge("numWriters", "{writer}", "Open writers: one for each partition and bucket."),
-        _gauge("usedWriteBufferSizeByte", "By", "Rows held in memory by the writers."),
-        _gauge("lastCommitDuration", "ms", "Duration of the last commit."),
-        _histogram("commitDuration", "Durations of commits."),
-        _gauge("lastPartitionsWritten", "{partition}", "Partitions in the last commit."),
-        _gauge("lastBucketsWritten", "{bucket}", "Buckets in the last commit."),
-        _gauge("lastTableFilesAdded", "{file}", "Data files that the last commit added."),
-        _gauge("lastLevel0FilesAdded", "{file}", "Level-0 files that the last commit added."),
-    ],
-    "Keyed state": [
-        *(
-            _histogram(f"{state}{access}Latency", f"Durations of {access} on {state}.")
-            for state, accesses in STATE_ACCESSES.items()
-            for access in accesses.split()
-        ),
-        _histogram("stateClearLatency", "Durations of Clear on any state."),
-    ],
-    "Process": [
-        _gauge("cpuLoad", "1", "CPU seconds per second over the last 5 s; 1 is one core."),
-        _counter("cpuTime", "ms", "User and system CPU time."),
-        _gauge("residentMemory", "By", "Resident set size."),
-        _gauge("threadCount", "{thread}", "Operating system threads."),
-        _counter("gcCount", "{collection}", "Garbage collections."),
-        _counter("gcTime", "ms", "Time spent in garbage collections."),
-        _gauge("modulesLoaded", "{module}", "Imported modules."),
-        _counter("networkBytesReceived", "By", "Bytes received in the network namespace."),
-        _counter("networkBytesSent", "By", "Bytes sent in the network namespace."),
-    ],
-}
+section("Process")  # The system keeps these totals, so state does not.
+CPU_LOAD = gauge("cpuLoad", "1", "CPU seconds per second over the last 5 s; 1 is one core.")
+CPU_TIME = counter("cpuTime", "ms", "User and system CPU time.", merge=None)
+MEMORY = gauge("residentMemory", "By", "Resident set size.")
+THREADS = gauge("threadCount", "{thread}", "Operating system threads.")
+GC_COUNT = counter("gcCount", "{collection}", "Garbage collections.", merge=None)
+GC_TIME = counter("gcTime", "ms", "Time spent in garbage collections.", merge=None)
+MODULES = gauge("modulesLoaded", "{module}", "Imported modules.")
+BYTES_RECEIVED = counter(
+    "networkBytesReceived", "By", "Bytes received in the network namespace.", merge=None
+)
+BYTES_SENT = counter("networkBytesSent", "By", "Bytes sent in the network namespace.", merge=None)
 
-SPECS = {spec.name: spec for specs in SECTIONS.values() for spec in specs}
+CHECKPOINT_FAILURES = (SNAPSHOT_ERRORS, ABORTED)
 
 
-def counter(group: MetricGroup, name: str) -> Counter:
-    return group._obtain(SPECS[name], Counter)
+def without_restored(counter: Spec) -> Spec:
+    """Return the alias of a total that starts from zero in each run, or else the counter itself."""
+    return next((alias for alias in counter.aliases if alias.merge is None), counter)
 
 
-def gauge(group: MetricGroup, name: str, read: Callable[[], float | None] | None = None) -> Gauge:
-    spec = SPECS[name]
-    return group.gauge(name, read, unit=spec.unit, help=spec.help)
+def call_errors() -> list[Spec]:
+    """Return the counters of hooks that raised, each under one name."""
+    aliases = {alias.name for spec in SPECS.values() for alias in spec.aliases}
+    return [s for s in SPECS.values() if s.fault and s.unit == _CALL and s.name not in aliases]
+
+
+class Role(NamedTuple):
+    """What differs between a source and a sink. Its hook is deserialize or serialize."""
+
+    records: Spec
+    size: Spec
+    successes: Spec
+    errors: Spec
+    last_time: Spec
+    times: Spec
+    audit_id: int
+
+
+SOURCE = Role(
+    RECORDS_IN, BYTES_IN, DESERIALIZED, DESERIALIZE_ERRORS, LAST_DESERIALIZE, DESERIALIZE_TIME, 7
+)
+SINK = Role(RECORDS_OUT, BYTES_OUT, SERIALIZED, SERIALIZE_ERRORS, LAST_SERIALIZE, SERIALIZE_TIME, 8)

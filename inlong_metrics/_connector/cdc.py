@@ -1,33 +1,37 @@
 """A change-data-capture source: read phases, snapshot progress and counts for each table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from .._core import checks
 from .._core.cells import Sum
-from .._core.samples import Path
+from .._core.reading import Spec
 from . import catalog
-from .parts import Part, Parts, is_table, table_path
-from .publisher import Publisher
-from .rows import RowKind, kind_of
-from .sizes import estimate_size
+from .audit.tallies import Channel
+from .base import Table
+from .parts.metrics import Metrics
+from .parts.phases import SNAPSHOT, STREAM, Progress, Splits
+from .parts.tables import Tables, table_path
+from .records import RowKind, Time, estimate_size, kind_of
 from .source import SourceExactlyMetric
-from .state import MetricState
-from .times import Time
 
-if TYPE_CHECKING:
-    from .audit.minutes import Minutes
-
-_SNAPSHOT, _STREAM = "1", "2"
 _COUNTERS = {
-    None: "numSnapshotRecords",
-    RowKind.INSERT: "numInsertDMLRecords",
-    RowKind.UPDATE_BEFORE: "numUpdateBeforeDMLRecords",
-    RowKind.UPDATE_AFTER: "numUpdateDMLRecords",
-    RowKind.DELETE: "numDeleteDMLRecords",
+    None: catalog.SNAPSHOT_RECORDS,
+    RowKind.INSERT: catalog.INSERTS,
+    RowKind.UPDATE_BEFORE: catalog.UPDATES_BEFORE,
+    RowKind.UPDATE_AFTER: catalog.UPDATES,
+    RowKind.DELETE: catalog.DELETES,
 }
+
+
+class _Kind(NamedTuple):
+    """Where the source counts the rows of one kind."""
+
+    spec: Spec
+    rows: Sum
+    channel: Channel | None
 
 
 class CdcExactlyMetric(SourceExactlyMetric):
@@ -38,34 +42,30 @@ class CdcExactlyMetric(SourceExactlyMetric):
     cdc.table("shop", "orders").output_metrics(1, len(raw), commit_time, kind=RowKind.DELETE)
     """
 
-    __slots__ = ("_tables", "_tables_by_key")
+    __slots__ = ("_tables",)
 
-    def _register(self) -> None:
-        super()._register()
-        publish = self._publish
-        self._tables: Parts[CdcTable] = Parts(self.group, self._make_table)
-        self._tables_by_key = self._tables.by_key
-        self._phase: str | None = None
-        publish.gauge("isSnapshotting", lambda: int(self._phase == _SNAPSHOT))
-        for name in ("isStreamReading", "isBinlogReading"):
-            publish.gauge(name, lambda: int(self._phase == _STREAM))
-        for index, name in enumerate(_Progress.GAUGES):
-            publish.gauge(name, partial(self._progress, index))
-        self._planned: dict[object, _Progress] = {}
-        self._kind_cells = {kind: publish.counter(name)._cell for kind, name in _COUNTERS.items()}
-        self._kind_minutes: dict[RowKind | None, Minutes] = {}
-        if self._audit and self.option and self.option.audit and self.option.audit.changelog_ids:
+    def _add_metrics(self, metrics: Metrics) -> None:
+        super()._add_metrics(metrics)
+        node = self.node
+        metrics.gauge(catalog.SNAPSHOTTING, partial(node.phases.is_in, SNAPSHOT))
+        metrics.gauge(catalog.STREAM_READING, partial(node.phases.is_in, STREAM))
+        channels: dict[RowKind | None, Channel | None] = {}
+        if self.option and self.option.audit and (ids := dict(self.option.audit.changelog_ids)):
             # As in InLong, a row goes to its kind's id alone, and to none if the kind has none.
-            ids = dict(self.option.audit.changelog_ids)
             for kind in RowKind:
-                channel = self._audit.channel((ids[kind],) if kind in ids else ())
-                self._kind_minutes[kind] = channel.minutes
-            self._minutes = self._kind_minutes[RowKind.INSERT]
+                channels[kind] = node.audit.channel((ids[kind],) if kind in ids else ())
+            node.traffic.channel = channels[RowKind.INSERT]
+        kinds = {
+            kind: _Kind(spec, metrics.counter(spec).cell, channels.get(kind))
+            for kind, spec in _COUNTERS.items()
+        }
+        make = partial(CdcTable, self, kinds, Progress(metrics))
+        self._tables = node.add(Tables(metrics, catalog.SOURCE, make))
 
     def table(self, database: str, table: str, schema: str | None = None) -> "CdcTable":
         """Return the counts of one table. With a blank name, only the source itself counts."""
         try:
-            return self._tables_by_key[database, table, schema]
+            return self._tables.by_key[database, table, schema]
         except KeyError:
             return self._tables.open(table_path(database, table, schema), (database, table, schema))
 
@@ -73,74 +73,34 @@ class CdcExactlyMetric(SourceExactlyMetric):
         self, obj: object, data_time: Time = None, fetch_time: Time = None
     ) -> None:
         """Count one record of no particular table. A PyFlink Row gives its own kind."""
-        self._tables.open(()).output_metrics_with_estimate(obj, data_time, fetch_time)
+        self._tables.unreported.output_metrics_with_estimate(obj, data_time, fetch_time)
 
     def begin_snapshot(self) -> None:
         """Note that the initial snapshot is being read."""
-        self._enter(_SNAPSHOT)
+        self.node.phases.enter(SNAPSHOT)
 
     def begin_stream(self) -> None:
         """Note that the change log is being read."""
-        self._enter(_STREAM)
-
-    def _enter(self, phase: str) -> None:
-        self._phase = phase
-        self._phases.setdefault(phase, int(self._wall() * 1000))
-        self._publish_phases()
-
-    def _publish_phases(self) -> None:
-        for phase, began in self._phases.items():
-            catalog.gauge(self.group.add_group("readPhase", phase), "readPhaseTimestamp").set(began)
-
-    def _progress(self, index: int) -> int:
-        return sum(progress.figures()[index] for progress in self._planned.copy().values())
-
-    def _make_table(self, tables: "Parts[CdcTable]", publish: Publisher) -> "CdcTable":
-        return CdcTable(self, tables, publish)
-
-    def _restore(self, state: MetricState) -> None:
-        super()._restore(state)
-        self._publish_phases()
-
-    def _publisher_at(self, path: Path, counts: Mapping[str, int]) -> Publisher:
-        if is_table(path) and not counts.keys().isdisjoint(["numRecordsIn", "numBytesIn"]):
-            self._tables.open(path)
-        return super()._publisher_at(path, counts)
+        self.node.phases.enter(STREAM)
 
 
-class _Progress:
-    """How far one table's snapshot is."""
+class CdcTable(Table):
+    """One table of a CDC source. What is counted here is counted for the source too."""
 
-    GAUGES = (
-        "numTablesRemaining",
-        "numTablesSnapshotted",
-        "numSnapshotSplitsRemaining",
-        "numSnapshotSplitsProcessed",
-        "numSnapshotSplitsFinished",
-    )
+    __slots__ = ("_source_kinds", "_kinds", "_progress", "_splits")
 
-    def __init__(self, planned: int, finished: int) -> None:
-        self.planned = planned
-        self.started, self.failed, self.finished = Sum(), Sum(), Sum()
-        self.started.value += finished
-        self.finished.value += finished
-
-    def figures(self) -> tuple[int, ...]:
-        finished, failed = self.finished.total(), self.failed.total()
-        reading = self.started.total() - failed - finished
-        done = finished >= self.planned and not reading
-        return not done, done, max(0, self.planned - finished - reading), reading, finished
-
-
-class CdcTable(Part):
-    """One table of a CDC source."""
-
-    __slots__ = ("_cdc", "_kinds")
-
-    def __init__(self, cdc: CdcExactlyMetric, tables: "Parts[CdcTable]", publish: Publisher):
-        super().__init__(tables, publish, "In")
-        self._cdc = cdc
-        self._kinds: dict[RowKind | None, tuple[Sum, Sum, Minutes | None]] = {}
+    def __init__(
+        self,
+        cdc: CdcExactlyMetric,
+        kinds: dict[RowKind | None, _Kind],
+        progress: Progress,
+        metrics: Metrics,
+    ) -> None:
+        super().__init__(cdc, catalog.SOURCE, metrics)
+        self._source_kinds = kinds
+        self._kinds: dict[RowKind | None, tuple[Sum, Sum, Channel | None]] = {}
+        self._progress = progress
+        self._splits: Splits | None = None
 
     def output_metrics(
         self,
@@ -151,15 +111,15 @@ class CdcTable(Part):
         kind: RowKind | None = None,
     ) -> None:
         """Count rows for this table and for the source, and by `kind` if that is given."""
-        if type(rows) is not int or type(size) is not int:
-            rows, size = checks.amount(rows, "rows"), checks.amount(size, "size")
+        if type(rows) is not int or type(size) is not int or rows < 0 or size < 0:
+            rows, size = checks.amounts(rows, size)
         if kind is None:
-            self._cdc._count(rows, size, data_time, fetch_time)
+            self._traffic.add(rows, size, data_time, fetch_time)
         else:
-            own, whole, minutes = self._kinds.get(kind) or self._open_kind(kind)
-            self._cdc._count(rows, size, data_time, fetch_time, minutes)
-            own.value += rows
-            whole.value += rows
+            of_table, of_source, channel = self._kinds.get(kind) or self._open_kind(kind)
+            self._traffic.add(rows, size, data_time, fetch_time, channel)
+            of_table.value += rows
+            of_source.value += rows
         self._records.value += rows
         self._bytes.value += size
 
@@ -171,39 +131,39 @@ class CdcTable(Part):
 
     def output_snapshot(self, rows: int, size: int) -> None:
         """Count rows of the initial snapshot. They have no data time, and are audited as INSERT."""
-        rows = checks.amount(rows, "rows")
-        own, whole, _ = self._kinds.get(None) or self._open_kind(None)
+        rows, size = checks.amounts(rows, size)
+        of_table, of_source, _ = self._kinds.get(None) or self._open_kind(None)
         self.output_metrics(rows, size)
-        own.value += rows
-        whole.value += rows
+        of_table.value += rows
+        of_source.value += rows
 
     def plan_splits(self, total: int, finished: int = 0) -> None:
         """Declare this table's snapshot splits, of which a resumed reader has `finished`."""
-        progress = _Progress(checks.amount(total, "total"), checks.amount(finished, "finished"))
-        self._cdc._planned[self] = progress
+        total, finished = checks.amount(total, "total"), checks.amount(finished, "finished")
+        self._own_splits().plan(total, finished)
 
     @contextmanager
     def split(self) -> Iterator[None]:
         """Enclose the reading of one snapshot split. One that raises is remaining again."""
-        progress = self._cdc._planned.setdefault(self, _Progress(1, 0))
-        progress.started.value += 1
+        splits = self._own_splits()
+        started, failed, finished = splits.started, splits.failed, splits.finished
+        started.value += 1
         try:
             yield
         except BaseException:
-            progress.failed.value += 1
+            failed.value += 1
             raise
-        progress.finished.value += 1
+        finished.value += 1
 
-    def close(self) -> None:
-        self._cdc._planned.pop(self, None)
-        super().close()
+    def _own_splits(self) -> Splits:
+        if self._splits is None:
+            splits = self._splits = self._metrics.attach(Splits(self._progress))
+            self._progress.tables[splits] = None
+        return self._splits
 
-    def _open_kind(self, kind: RowKind | None) -> "tuple[Sum, Sum, Minutes | None]":
-        # By name, so that PyFlink's RowKind works as well.
-        name = getattr(kind, "name", None)
+    def _open_kind(self, kind: RowKind | None) -> tuple[Sum, Sum, Channel | None]:
+        name = getattr(kind, "name", None)  # By name, so that PyFlink's RowKind works as well.
         if kind is not None and name not in RowKind.__members__:
             raise TypeError(f"kind must be a RowKind, not {kind!r}")
-        ours = None if name is None else RowKind[name]
-        own = Publisher(self.group).counter(_COUNTERS[ours])._cell
-        cells = (own, self._cdc._kind_cells[ours], self._cdc._kind_minutes.get(ours))
-        return self._kinds.setdefault(kind, cells)
+        spec, of_source, channel = self._source_kinds[None if name is None else RowKind[name]]
+        return self._kinds.setdefault(kind, (self._metrics.counter(spec).cell, of_source, channel))

@@ -1,22 +1,46 @@
 """A source's or sink's options, read from InLong's keys."""
 
+import re
 from collections.abc import Mapping
 from enum import Enum
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
 from .._core import settings
-from .._core.errors import MetricConfigError, bad_option
-from .audit import options as audit_options
-from .audit.options import AuditOption
-from .dirty import options as dirty_options
-from .dirty.options import DirtyOption
-from .labels import parse_labels
+from .._core.messages import MetricConfigError, bad_option
+from .records import RowKind
 
 LABELS_KEY = "inlong.metric.labels"
-_KNOWN_KEYS = frozenset([LABELS_KEY, *audit_options.KEYS, *dirty_options.KEYS])
+HOSTS_KEY = "metrics.audit.proxy.hosts"
+IDS_KEY = "metrics.audit.key"
+CHANGELOG_KEY = "metrics.changelog.audit.key"
+CLOSE_TIMEOUT_KEY = "metrics.audit.close.timeout"
+SIDE_OUTPUT = "dirty.side-output."
+
+_SIDE_OUTPUT_KEYS = (
+    "enable connector format ignore-errors log.enable labels log-tag field-delimiter file.path"
+)
+_DIRTY_KEYS = (
+    "dirty.ignore",
+    "dirty.identifier",
+    *(SIDE_OUTPUT + key for key in _SIDE_OUTPUT_KEYS.split()),
+)
+KEYS = frozenset([LABELS_KEY, HOSTS_KEY, IDS_KEY, CHANGELOG_KEY, CLOSE_TIMEOUT_KEY, *_DIRTY_KEYS])
+
+# These only tune InLong's batching connectors, and InLong's manager writes them into every job.
+_UNUSED_KEYS = tuple(
+    SIDE_OUTPUT + key for key in ("batch.", "retries", "line-delimiter", "s3.", "inlong-sdk.")
+)
+_LONGEST_ID = 255  # InLong's store drops rows with longer strings, after the proxy said SUCCESS.
+_CLOSE_SECONDS = 10.0
+_MAX_PAIRS = 32
+_MAX_PAIRS_LENGTH = 4096
+_LABELS_FORM = "key=value pairs joined by '&', such as groupId=shop&streamId=orders&nodeId=in"
+
+_NODE_KEYS = {key.lower(): key for key in ("groupId", "streamId", "nodeId")}
+_BEHIND_WRONG_SEPARATOR = r"(?i)(?:&amp;|[,;，；＆]|[^&\s]\s)\s*(?:group|stream|node)id\s*="
 
 
 class RegisteredMetric(Enum):
@@ -27,11 +51,45 @@ class RegisteredMetric(Enum):
     DIRTY = "DIRTY"
 
 
+class AuditOption(NamedTuple):
+    """The `metrics.audit.*` options.
+
+    `ids` is empty for the default: 7 for a source and 8 for a sink. `close_timeout` is in seconds.
+    """
+
+    group_id: str
+    stream_id: str
+    hosts: tuple[tuple[str, int], ...]
+    ids: tuple[int, ...]
+    changelog_ids: tuple[tuple[RowKind, int], ...]
+    close_timeout: float
+
+
+class DirtyOption(NamedTuple):
+    """The `dirty.*` options.
+
+    `connector` is `log`, `file`, or empty where the program gives its own sink.
+    """
+
+    ignore: bool
+    side_output: bool
+    connector: str
+    format: str
+    ignore_errors: bool
+    labels: tuple[tuple[str, str], ...]
+    tag: str
+    identifier: str
+    delimiter: str
+    path: str
+
+
 @attrs.frozen(repr=False)
 class MetricOption:
     """Checked options. Make one with `from_options` or `parse`, where the job is built.
 
     option = MetricOption.from_options({"inlong.metric.labels": "groupId=g&streamId=s"})
+
+    `audit` and `dirty` are None where none of their keys is set.
     """
 
     label_pairs: tuple[tuple[str, str], ...]
@@ -73,9 +131,9 @@ class MetricOption:
             raise bad_option("options", type(options), f"a mapping with the key {LABELS_KEY}")
         _refuse_near_misses(options)
         mode = _mode(registered_metric)
-        labels = parse_labels(settings.text(options, LABELS_KEY), LABELS_KEY)
-        audit = audit_options.read(options, labels)
-        dirty = dirty_options.read(options)
+        labels = _parse_labels(settings.text(options, LABELS_KEY), LABELS_KEY)
+        audit = _read_audit(options, labels)
+        dirty = _read_dirty(options)
         if not labels and dirty is None:
             return None
         return cls(tuple(labels.items()), mode, audit, dirty)
@@ -90,8 +148,118 @@ def _mode(mode: RegisteredMetric | str) -> RegisteredMetric:
 
 def _refuse_near_misses(options: Mapping[str, Any]) -> None:
     for key in options:
-        if not isinstance(key, str) or key in _KNOWN_KEYS or dirty_options.is_unused(key):
+        if not isinstance(key, str) or key in KEYS or key.startswith(_UNUSED_KEYS):
             continue
-        ours = key.startswith(dirty_options.SIDE_OUTPUT)
-        if meant := settings.nearest(key, _KNOWN_KEYS, 0.0 if ours else 0.88):
+        ours = key.startswith(SIDE_OUTPUT)
+        if meant := settings.nearest(key, KEYS, 0.0 if ours else 0.88):
             raise MetricConfigError(f"{key!r} is not an option; did you mean {meant!r}?")
+
+
+def _read_audit(options: Mapping[str, Any], labels: Mapping[str, str]) -> AuditOption | None:
+    """Return None without hosts. The other keys are checked even then."""
+    hosts = dict.fromkeys(map(_host, _split(settings.text(options, HOSTS_KEY))))
+    ids = dict.fromkeys(
+        _audit_id(part, IDS_KEY) for part in _split(settings.text(options, IDS_KEY))
+    )
+    changelog_ids = _changelog_ids(settings.text(options, CHANGELOG_KEY))
+    timeout = settings.duration(options, CLOSE_TIMEOUT_KEY) or _CLOSE_SECONDS
+    if not hosts:
+        return None
+    for key in ("groupId", "streamId"):
+        if key not in labels or len(labels[key]) > _LONGEST_ID:
+            raise MetricConfigError(
+                f"{HOSTS_KEY}: audit needs a {key} of at most {_LONGEST_ID} characters in "
+                "inlong.metric.labels, as in groupId=shop&streamId=orders"
+            )
+    return AuditOption(
+        labels["groupId"], labels["streamId"], tuple(hosts), tuple(ids), changelog_ids, timeout
+    )
+
+
+def _split(text: str) -> list[str]:
+    return [part.strip() for part in re.split("[&,]", text) if part.strip()]
+
+
+def _host(text: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+))\s*:\s*([0-9]{1,5})", text)
+    if not found or not 0 < int(found[3]) < 65536:
+        raise bad_option(
+            HOSTS_KEY,
+            text.rpartition("@")[2],
+            "host:port pairs joined by '&' or ',', such as audit1:10081&audit2:10081",
+        )
+    return found[1] or found[2], int(found[3])
+
+
+def _audit_id(text: str, key: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,10}", text) or not -(2**31) <= int(text) < 2**31:
+        raise bad_option(key, text, "an audit id, a 32-bit whole number such as 7")
+    return int(text)
+
+
+def _changelog_ids(text: str) -> tuple[tuple[RowKind, int], ...]:
+    example = "each row kind at most once, as in INSERT=1&DELETE=2&UPDATE_BEFORE=3&UPDATE_AFTER=4"
+    ids: dict[RowKind, int] = {}
+    for name, value in _parse_pairs(text.replace(",", "&"), CHANGELOG_KEY, example):
+        kind = RowKind.__members__.get(name.upper())
+        if kind is None or kind in ids:
+            raise bad_option(CHANGELOG_KEY, name, example)
+        ids[kind] = _audit_id(value, CHANGELOG_KEY)
+    return tuple(ids.items())
+
+
+def _read_dirty(options: Mapping[str, Any]) -> DirtyOption | None:
+    """Return None if no dirty-data key is set."""
+    if all(options.get(key) is None for key in _DIRTY_KEYS):
+        return None
+    ignore = settings.flag(options, "dirty.ignore", False)
+    enabled = settings.flag(options, SIDE_OUTPUT + "enable", False)
+    settings.flag(options, SIDE_OUTPUT + "log.enable", True)
+    connector = ""
+    if enabled:
+        connector = settings.choice(options, SIDE_OUTPUT + "connector", ("log", "file"), "")
+    path = settings.text(options, SIDE_OUTPUT + "file.path").strip()
+    if connector == "file" and not path:
+        raise bad_option(SIDE_OUTPUT + "file.path", path, "a file's path for the file connector")
+    delimiter = settings.text(options, SIDE_OUTPUT + "field-delimiter", "|")
+    if not delimiter or any(c.isalnum() or c in "\\\r\n" for c in delimiter):
+        raise bad_option(SIDE_OUTPUT + "field-delimiter", delimiter, "punctuation or a tab")
+    labels_key = SIDE_OUTPUT + "labels"
+    labels = _parse_pairs(settings.text(options, labels_key), labels_key, "key=value&key=value")
+    return DirtyOption(
+        ignore=ignore,
+        side_output=ignore and enabled,
+        connector=connector,
+        format=settings.choice(options, SIDE_OUTPUT + "format", ("csv", "json"), "csv"),
+        ignore_errors=settings.flag(options, SIDE_OUTPUT + "ignore-errors", True),
+        labels=tuple(dict(labels).items()),
+        tag=settings.text(options, SIDE_OUTPUT + "log-tag", "DirtyData"),
+        identifier=settings.text(options, "dirty.identifier"),
+        delimiter=delimiter,
+        path=path,
+    )
+
+
+def _parse_pairs(text: str, option: str, example: str = _LABELS_FORM) -> list[tuple[str, str]]:
+    """Split pairs, dropping empty segments and the spaces around keys and values."""
+    if len(text) > _MAX_PAIRS_LENGTH:
+        raise bad_option(option, text, f"at most {_MAX_PAIRS_LENGTH} characters")
+    pairs = []
+    for segment in filter(None, map(str.strip, text.split("&"))):
+        key, equals, value = segment.partition("=")
+        if not equals or not key.strip():
+            raise bad_option(option, segment, example)
+        pairs.append((key.strip(), value.strip()))
+    if len(pairs) > _MAX_PAIRS:
+        raise bad_option(option, text, f"at most {_MAX_PAIRS} pairs")
+    return pairs
+
+
+def _parse_labels(text: str, option: str) -> dict[str, str]:
+    labels = {_NODE_KEYS.get(key.lower(), key): value for key, value in _parse_pairs(text, option)}
+    if wrong := re.search(_BEHIND_WRONG_SEPARATOR, text):
+        raise bad_option(option, text[wrong.start() :], _LABELS_FORM)
+    for key in labels:
+        if key.lstrip("'\"").lower() in _NODE_KEYS and key not in _NODE_KEYS.values():
+            raise bad_option(option, key, f"no quotes around {_LABELS_FORM}")
+    return labels

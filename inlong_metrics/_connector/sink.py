@@ -1,19 +1,16 @@
 """InLong's SinkExactlyMetric, with counts for each table or topic."""
 
-from collections.abc import Mapping
+from functools import partial
 
 from .._core import checks
-from .._core.samples import Path
-from . import hooks
-from .counting import RECORD, RESULT, Counting
-from .dirty.record import DirtyType
-from .extractors import Extractor
-from .hooks import F
-from .node import ExactlyMetric
-from .parts import Part, Parts, is_table, is_topic, table_path, topic_path
-from .publisher import Publisher
-from .sizes import estimate_size
-from .times import Time
+from . import catalog
+from .base import ExactlyMetric, Table
+from .dirty_record import DirtyType
+from .hooks.probes import Extractor, SerializeProbe, WriteProbe
+from .hooks.wrappers import F, wrap
+from .parts.metrics import Metrics
+from .parts.tables import Tables, table_path, topic_path
+from .records import Time, estimate_size
 
 
 class SinkExactlyMetric(ExactlyMetric):
@@ -23,28 +20,16 @@ class SinkExactlyMetric(ExactlyMetric):
     encode, write = sink.wrap_serialize(json.dumps), sink.wrap_write(file.write)
     """
 
-    _WAY, _HOOK, _DEFAULT_AUDIT_ID, _IS_SINK = "Out", "serialize", 8, True
-    __slots__ = ("_parts", "_parts_by_key")
+    _ROLE = catalog.SINK
+    __slots__ = ("_tables",)
 
-    def _register(self) -> None:
-        super()._register()
-        self._write_errors = self._publish.counter("numRecordsOutErrors")
-        self._parts: Parts[SinkPart] = Parts(self.group, self._make_part)
-        self._parts_by_key = self._parts.by_key
+    def _add_metrics(self, metrics: Metrics) -> None:
+        metrics.counter(catalog.WRITE_ERRORS)
+        self._tables = self.node.add(Tables(metrics, catalog.SINK, partial(SinkTable, self)))
 
     def wrap_serialize(self, fn: F) -> F:
         """Count and time each call of `fn`. Under `dirty.ignore`, one that raises gives SKIPPED."""
-        if self.option is None:
-            return fn
-        failed = self._on_error(self._error_counter, DirtyType.SERIALIZE_ERROR)
-        return hooks.timed(fn, self._monotonic, self._timer.lanes[1], failed)
-
-    def _wrap_emit(self, fn: F, event_time: Extractor | None) -> F:
-        """As `wrap_serialize`, where returning a result is what sends it."""
-        if self.option is None:
-            return fn
-        failed = self._on_error(self._error_counter, DirtyType.SERIALIZE_ERROR)
-        return Counting(self, RESULT, RECORD, None, None, event_time).wrap(fn, failed)
+        return wrap(fn, SerializeProbe(self.node))
 
     def wrap_write(
         self,
@@ -59,76 +44,89 @@ class SinkExactlyMetric(ExactlyMetric):
         `size`, `rows` and `event_time` are given that argument. An error always goes on, even
         under `dirty.ignore`: a destination that is down does not make the records bad.
         """
-        if self.option is None:
-            return fn
-        timer = self._busy_timer("sendTime")
-        self._publish.gauge("currentSendTime", timer.last)
-        counting = Counting(self, RECORD, RECORD, size, rows, event_time, batches=True)
-        return counting.wrap(fn, self._on_error(self._write_errors, None), timer.lanes[1])
+        return wrap(fn, WriteProbe(self.node, size, rows, event_time))
 
-    invoke = ExactlyMetric._count
-    inc_num_serialize_success = ExactlyMetric._inc_success
-    inc_num_serialize_error = ExactlyMetric._inc_error
-    record_serialize_delay = ExactlyMetric._record_delay
+    def invoke(self, rows: int, size: int, data_time: Time = None) -> None:
+        """Count `rows` written records of `size` bytes in all.
+
+        The time is in epoch ms or an aware datetime; zero or less means absent. A bad argument
+        raises ValueError or TypeError and changes nothing.
+        """
+        if type(rows) is not int or type(size) is not int or rows < 0 or size < 0:
+            rows, size = checks.amounts(rows, size)
+        traffic = self._traffic
+        if data_time is None and traffic.sums_suffice:
+            traffic.records.value += rows
+            traffic.bytes.value += size
+        else:
+            traffic.add(rows, size, data_time)
 
     def invoke_with_estimate(self, obj: object, data_time: Time = None) -> None:
         """Count one record, of the size that `estimate_size` gives."""
-        self._count(1, estimate_size(obj), data_time)
+        self._traffic.add(1, estimate_size(obj), data_time)
 
-    def table(self, database: str, table: str, schema: str | None = None) -> "SinkPart":
+    def inc_num_serialize_success(self) -> None:
+        """Count a call that returned, for a hook that is not wrapped."""
+        self._successes.value += 1
+
+    def inc_num_serialize_error(self) -> None:
+        """Count a call that raised, for a hook that is not wrapped."""
+        self._errors.value += 1
+
+    def record_serialize_delay(self, ms: float) -> None:
+        """Note a call's duration in milliseconds, for a hook that is not wrapped."""
+        self._timer.record(ms)
+
+    def table(self, database: str, table: str, schema: str | None = None) -> "SinkTable":
         """Return the counts of one table. With a blank name, only the sink itself counts."""
         try:
-            return self._parts_by_key[database, table, schema]
+            return self._tables.by_key[database, table, schema]
         except KeyError:
-            return self._parts.open(table_path(database, table, schema), (database, table, schema))
+            return self._tables.open(table_path(database, table, schema), (database, table, schema))
 
-    def topic(self, topic: str) -> "SinkPart":
+    def topic(self, topic: str) -> "SinkTable":
         """Return the counts of one topic. With a blank name, only the sink itself counts."""
         try:
-            return self._parts_by_key[topic]
+            return self._tables.by_key[topic]
         except KeyError:
-            return self._parts.open(topic_path(topic), topic)
-
-    def _make_part(self, parts: "Parts[SinkPart]", publish: Publisher) -> "SinkPart":
-        return SinkPart(self, parts, publish)
-
-    def _publisher_at(self, path: Path, counts: Mapping[str, int]) -> Publisher:
-        ours = not counts.keys().isdisjoint(["numRecordsOut", "numBytesOut", "dirtyRecordsOut"])
-        if ours and (is_table(path) or is_topic(path)):
-            self._parts.open(path)
-        return super()._publisher_at(path, counts)
+            return self._tables.open(topic_path(topic), topic)
 
 
-class SinkPart(Part):
-    """One table or topic of a sink.
+class SinkTable(Table):
+    """One table or topic of a sink. What is counted here is counted for the sink too.
 
     sink.table("shop", "orders").invoke(len(rows), size)
     """
 
-    __slots__ = ("_sink", "_dirty_records", "_dirty_bytes")
+    __slots__ = ("_dirty", "_dirty_records", "_dirty_bytes")
 
-    def __init__(self, sink: SinkExactlyMetric, parts: "Parts[SinkPart]", publish: Publisher):
-        super().__init__(parts, publish, "Out")
-        self._sink = sink
-        self._dirty_records = publish.counter("dirtyRecordsOut")
-        self._dirty_bytes = publish.counter("dirtyBytesOut")
+    def __init__(self, sink: SinkExactlyMetric, metrics: Metrics) -> None:
+        super().__init__(sink, catalog.SINK, metrics)
+        self._dirty = sink.node.dirty
+        self._dirty_records = metrics.counter(catalog.DIRTY_RECORDS)
+        self._dirty_bytes = metrics.counter(catalog.DIRTY_BYTES)
 
     def invoke(self, rows: int, size: int, data_time: Time = None) -> None:
-        if type(rows) is not int or type(size) is not int:
-            rows, size = checks.amount(rows, "rows"), checks.amount(size, "size")
-        self._sink._count(rows, size, data_time)
+        """Count `rows` written records of `size` bytes in all."""
+        if type(rows) is not int or type(size) is not int or rows < 0 or size < 0:
+            rows, size = checks.amounts(rows, size)
+        self._traffic.add(rows, size, data_time)
         self._records.value += rows
         self._bytes.value += size
 
     def invoke_with_estimate(self, obj: object, data_time: Time = None) -> None:
+        """Count one record, of the size that `estimate_size` gives."""
         self.invoke(1, estimate_size(obj), data_time)
 
     def invoke_dirty(self, rows: int, size: int) -> None:
-        self._sink.invoke_dirty(rows, size)
+        """Count `rows` dirty records of `size` bytes in all."""
+        rows, size = checks.amounts(rows, size)
+        self._dirty.add(rows, size)
         self._dirty_records.inc(rows)
         self._dirty_bytes.inc(size)
 
     def invoke_dirty_with_estimate(self, obj: object) -> None:
+        """Count one dirty record, of the size that `estimate_size` gives."""
         self.invoke_dirty(1, estimate_size(obj))
 
     def report_dirty(
@@ -137,5 +135,6 @@ class SinkPart(Part):
         """As the sink's method, with this table's names for `${database}` and the like."""
         kind = DirtyType(type)
         self.invoke_dirty_with_estimate(record)
-        below = self.group._path()[len(self._sink.group._path()) :]
-        self._sink._keep_dirty(record, error, kind, {key: value or "" for key, value in below})
+        path, node_depth, _ = self._metrics.branch.scope()
+        names = {key: value or "" for key, value in path[node_depth:]}
+        self._dirty.keep(record, kind, error, names)

@@ -1,15 +1,16 @@
 """InLong's SourceExactlyMetric."""
 
 from collections.abc import Callable
+from functools import partial
 
 from .._core import checks
-from .counting import RECORD, RESULT, Counting
-from .dirty.record import DirtyType
-from .extractors import Extractor
-from .hooks import F
-from .node import ExactlyMetric
-from .sizes import estimate_size
-from .times import END_OF_TIME_MS, Time, epoch_ms
+from . import catalog
+from .base import ExactlyMetric
+from .hooks.probes import Extractor, ReadProbe
+from .hooks.signatures import shape_of
+from .hooks.wrappers import F, wrap
+from .parts.metrics import Metrics
+from .records import END_OF_TIME_MS, Time, epoch_ms, estimate_size
 
 Backlog = int | Callable[[], int | None] | None
 
@@ -21,18 +22,16 @@ class SourceExactlyMetric(ExactlyMetric):
     decode = source.wrap_deserialize(json.loads)
     """
 
-    _WAY, _HOOK, _DEFAULT_AUDIT_ID = "In", "deserialize", 7
-    __slots__ = ()
+    _ROLE = catalog.SOURCE
+    __slots__ = ("_watermark",)
 
-    def _register(self) -> None:
-        super()._register()
-        publish = self._publish
-        publish.alias("numRecordsInErrors", self._error_counter)
-        publish.gauge("currentFetchEventTimeLag", lambda: float(self._fetch_lag))
-        publish.gauge("currentEmitEventTimeLag", lambda: round(self._emit_lag, 3))
-        publish.gauge("currentReadTimestampMs", lambda: self._data_time)
-        publish.gauge("sourceIdleTime", self._idle_ms)
+    def _add_metrics(self, metrics: Metrics) -> None:
         self._watermark: int | None = None
+        traffic = self._traffic
+        metrics.gauge(catalog.FETCH_LAG, traffic.fetch_lag)
+        metrics.gauge(catalog.EMIT_LAG, traffic.emit_lag)
+        metrics.gauge(catalog.DATA_TIME, traffic.data_time)
+        metrics.gauge(catalog.IDLE_TIME, traffic.idle_ms)
 
     def wrap_deserialize(
         self,
@@ -47,23 +46,42 @@ class SourceExactlyMetric(ExactlyMetric):
         `size` is given the raw record; `rows` and `event_time` are given the result, or each item
         of a generator. Under `dirty.ignore`, a call that raises returns SKIPPED instead.
         """
-        if self.option is None:
-            return fn
-        counting = Counting(self, RECORD, RESULT, size, rows, event_time)
-        return counting.wrap(
-            fn, self._on_error(self._error_counter, DirtyType.DESERIALIZE_ERROR, counting.measure)
-        )
+        return wrap(fn, ReadProbe(self.node, shape_of(fn).generator, size, rows, event_time))
 
-    output_metrics = ExactlyMetric._count
-    inc_num_deserialize_success = ExactlyMetric._inc_success
-    inc_num_deserialize_error = ExactlyMetric._inc_error
-    record_deserialize_delay = ExactlyMetric._record_delay
+    def output_metrics(
+        self, rows: int, size: int, data_time: Time = None, fetch_time: Time = None
+    ) -> None:
+        """Count `rows` records of `size` bytes in all.
+
+        Times are epoch ms or aware datetimes; zero or less means absent. A bad argument raises
+        ValueError or TypeError and changes nothing.
+        """
+        if type(rows) is not int or type(size) is not int or rows < 0 or size < 0:
+            rows, size = checks.amounts(rows, size)
+        traffic = self._traffic
+        if data_time is None and traffic.sums_suffice:
+            traffic.records.value += rows
+            traffic.bytes.value += size
+        else:
+            traffic.add(rows, size, data_time, fetch_time)
 
     def output_metrics_with_estimate(
         self, obj: object, data_time: Time = None, fetch_time: Time = None
     ) -> None:
         """Count one record, of the size that `estimate_size` gives."""
-        self._count(1, estimate_size(obj), data_time, fetch_time)
+        self._traffic.add(1, estimate_size(obj), data_time, fetch_time)
+
+    def inc_num_deserialize_success(self) -> None:
+        """Count a call that returned, for a hook that is not wrapped."""
+        self._successes.value += 1
+
+    def inc_num_deserialize_error(self) -> None:
+        """Count a call that raised, for a hook that is not wrapped."""
+        self._errors.value += 1
+
+    def record_deserialize_delay(self, ms: float) -> None:
+        """Note a call's duration in milliseconds, for a hook that is not wrapped."""
+        self._timer.record(ms)
 
     def record_watermark(self, watermark: Time) -> None:
         """Note the watermark, in epoch ms or as an aware datetime, for watermarkLag."""
@@ -72,22 +90,19 @@ class SourceExactlyMetric(ExactlyMetric):
             watermark = None if watermark == 2**63 - 1 else epoch_ms(watermark, "watermark")
         if watermark is not None:
             if self._watermark is None:
-                self._publish.gauge("watermarkLag", self._watermark_lag)
+                self.node.metrics.gauge(catalog.WATERMARK_LAG, self._watermark_lag)
             self._watermark = watermark
 
     def set_pending(self, records: Backlog = None, size: Backlog = None) -> None:
         """Give the backlog not yet fetched: numbers, or functions that each report calls."""
-        given = {"pendingRecords": records, "pendingBytes": size}
-        readers = {name: _reader(name, value) for name, value in given.items() if value is not None}
-        for name, read in readers.items():
-            self._publish.gauge(name, read)
+        readers = {
+            spec: backlog if callable(backlog) else partial(int, checks.amount(backlog, spec.name))
+            for spec, backlog in ((catalog.PENDING_RECORDS, records), (catalog.PENDING_BYTES, size))
+            if backlog is not None
+        }
+        for spec, read in readers.items():
+            self.node.metrics.gauge(spec, read)
 
     def _watermark_lag(self) -> float | None:
-        return self._watermark and round(self._wall() * 1000 - self._watermark, 3)
-
-
-def _reader(name: str, backlog: Backlog) -> Callable[[], int | None]:
-    if callable(backlog):
-        return backlog
-    amount = checks.amount(backlog, name)
-    return lambda: amount
+        now = self.node.metrics.clock.wall()
+        return self._watermark and round(now * 1000 - self._watermark, 3)

@@ -1,14 +1,14 @@
 """What a source or sink saves in a checkpoint."""
 
 import json
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
 
-from .._core.samples import Path
-from .audit.packets import Packet, Row
+from .._core.reading import Path
+from . import catalog
+from .audit.ledger import AuditPacket, AuditRow
 
 T = TypeVar("T")
 
@@ -22,16 +22,19 @@ class MetricState:
 
     text = source.state().to_json()
     source = SourceExactlyMetric(option, registry, MetricState.from_json(text))
+
+    `totals` has the counters by name, for each group's path below the source or sink; `()` is its
+    own. `phases` tells when each CDC read phase began, in epoch ms. `restarts` counts the restores
+    so far, and `audit` holds what no proxy has acknowledged.
     """
 
     totals: Mapping[Path, Mapping[str, int]] = attrs.Factory(dict)
-    """Counters by name, for each group's path below the source or sink; `()` is its own."""
     phases: Mapping[str, int] = attrs.Factory(dict)
-    """When each CDC read phase began, in epoch ms."""
     restarts: int = 0
-    audit: tuple[Packet, ...] = attrs.field(default=(), repr=False)
+    audit: tuple[AuditPacket, ...] = attrs.field(default=(), repr=False)
 
     def to_json(self) -> str:
+        """Return one line of JSON, which every later release can read."""
         document = {
             "version": VERSION,
             "totals": [[path, dict(counts)] for path, counts in self.totals.items()],
@@ -68,33 +71,67 @@ class MetricState:
     def redistribute(
         cls, states: Sequence["MetricState | None"], parallelism: int
     ) -> list["MetricState | None"]:
-        """Share the states of old subtasks, in order, among new ones. Totals are conserved."""
+        """Share the states of old subtasks, in order, among new ones.
+
+        Totals are conserved. Every subtask takes part in every checkpoint, so each new one gets
+        the whole count of those.
+        """
         if not isinstance(parallelism, int) or parallelism < 1:
             raise ValueError(f"parallelism must be 1 or more, got {parallelism!r}")
         share = max(1, len(states) // parallelism)
         starts = [subtask * share for subtask in range(parallelism)]
         ends = [*starts[1:], len(states)]
-        return [cls._merge(states[start:end]) for start, end in zip(starts, ends, strict=True)]
+        common = None if len(states) == parallelism else common_part(merged(states))
+        return [
+            merged([*states[start:end], common]) for start, end in zip(starts, ends, strict=True)
+        ]
 
-    @classmethod
-    def _merge(cls, states: Sequence["MetricState | None"]) -> "MetricState | None":
-        present = [state for state in states if state is not None]
-        if len(present) < 2:
-            return present[0] if present else None
-        totals: dict[Path, Counter[str]] = {}
-        phases: dict[str, int] = {}
-        for state in present:
-            for path, counts in state.totals.items():
-                totals.setdefault(path, Counter()).update(counts)
-            for phase, began in state.phases.items():
-                phases[phase] = min(began, phases.get(phase, began))
-        packets = [packet for state in present for packet in state.audit]
-        return cls(
-            {path: dict(counts) for path, counts in totals.items()},
-            phases,
-            max(state.restarts for state in present),
-            tuple(sorted(packets, key=lambda packet: packet.sealed_at)),
-        )
+
+@attrs.define
+class Draft:
+    """A state that the parts of a node are filling in."""
+
+    totals: dict[Path, dict[str, int]] = attrs.Factory(dict)
+    phases: dict[str, int] = attrs.Factory(dict)
+    restarts: int = 0
+    audit: tuple[AuditPacket, ...] = ()
+
+
+def merged(states: Iterable[MetricState | None]) -> MetricState | None:
+    """Return the state of one subtask that takes over from several."""
+    present = [state for state in states if state is not None]
+    if len(present) < 2:
+        return present[0] if present else None
+    totals: dict[Path, dict[str, int]] = {}
+    phases: dict[str, int] = {}
+    for state in present:
+        for path, counts in state.totals.items():
+            so_far = totals.setdefault(path, {})
+            for name, count in counts.items():
+                merge = max if _is_common(path, name) else sum
+                so_far[name] = merge([so_far.get(name, 0), count])
+        for phase, began in state.phases.items():
+            phases[phase] = min(began, phases.get(phase, began))
+    packets = [packet for state in present for packet in state.audit]
+    return MetricState(
+        totals,
+        phases,
+        max(state.restarts for state in present),
+        tuple(sorted(packets, key=lambda packet: packet.sealed_at)),
+    )
+
+
+def common_part(state: MetricState | None) -> MetricState | None:
+    """Return what holds for the whole job, and so can be merged any number of times."""
+    if state is None:
+        return None
+    counts = {name: n for name, n in state.totals.get((), {}).items() if _is_common((), name)}
+    common = MetricState({(): counts} if counts else {}, state.phases, state.restarts)
+    return None if common == MetricState() else common
+
+
+def _is_common(path: Path, name: str) -> bool:
+    return not path and name in catalog.SPECS and catalog.SPECS[name].merge is max
 
 
 def _typed(value: Any, kind: type[T]) -> T:
@@ -123,15 +160,19 @@ def _path(path: Any) -> Path:
     return tuple((_name(key), None if value is None else _typed(value, str)) for key, value in path)
 
 
-def _packet(packet_id: Any, sealed_at: Any, ip: Any, group: Any, stream: Any, rows: Any) -> Packet:
-    return Packet(
+def _packet(
+    packet_id: Any, sealed_at: Any, ip: Any, group: Any, stream: Any, rows: Any
+) -> AuditPacket:
+    return AuditPacket(
         _count(packet_id),
         _count(sealed_at),
         _typed(ip, str),
         _typed(group, str),
         _typed(stream, str),
         tuple(
-            Row(_count(minute), _typed(key, int), _count(records), _count(size), _typed(delay, int))
+            AuditRow(
+                _count(minute), _typed(key, int), _count(records), _count(size), _typed(delay, int)
+            )
             for minute, key, records, size, delay in rows
         ),
     )

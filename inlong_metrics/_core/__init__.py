@@ -1,1 +1,1 @@
-"""Instruments, groups and readings. Nothing here knows of InLong or of any backend."""
+"""Instruments, the tree of groups, and readings. Nothing here knows of InLong or of a backend."""

@@ -10,7 +10,9 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from . import distribution
 from .clock import in_forked_child
+from .distribution import Distribution
 
 T = TypeVar("T")
 
@@ -60,7 +62,8 @@ in_forked_child(_renew_lock)
 
 
 class _PerThreadCell(threading.local, Generic[T]):
-    # A slot is common to all threads. It holds (part of ended threads, (life, attributes)...).
+    # Unlike other attributes, a slot is common to all threads. This one holds the combined part of
+    # all ended threads, then for each other thread a sign of its life and its own attributes.
     __slots__ = ("_parts",)
     _parts: tuple[Any, ...]
 
@@ -110,19 +113,23 @@ class Sum(Cell[int]):
         return sum(self.parts()) if FREE_THREADED else self.value
 
 
-HEAD = 2
+HEAD = 3
 
 
 class Buffer(Cell[list[Any]], Generic[T]):
     """Values that are appended one by one and digested in bulk, which costs far less.
 
-    Each part is a list: `[when the last value began, digest, value, ...]`. The digest lives
-    in the list so that one slice assignment swaps values for their digest, and one copy reads
-    both. Whoever appends must call `fold` once the list has `full` items.
+    Each thread's part is one list: `[time, room, digest, value, value, ...]`.
+
+    - `time` is when the newest value was taken.
+    - `room` is an iterator. Whoever appends a value takes one step on it, and calls `fold` once it
+      is used up. That is cheaper than comparing the list's length.
+    - `digest` stands for all earlier values. It is in the list so that one slice assignment swaps
+      values for their digest, and a reader's copy has each value exactly once.
     """
 
     __slots__ = ()
-    full: ClassVar[int] = HEAD + 2048
+    _steps: ClassVar[tuple[None, ...]] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Wrappers refer to the list itself, so the copy has to adopt pickle's copy of it.
@@ -138,11 +145,11 @@ class Buffer(Cell[list[Any]], Generic[T]):
         raise NotImplementedError
 
     def fresh(self) -> list[Any]:
-        return [float("-inf"), self.empty()]
+        return [float("-inf"), iter(self._steps), self.empty()]
 
     def combine(self, first: list[Any], second: list[Any]) -> list[Any]:
         earlier, later = (first, second) if first[0] <= second[0] else (second, first)
-        return [later[0], self.merge(self.digest_of(earlier), self.digest_of(later))]
+        return [later[0], None, self.merge(self._digest_of(earlier), self._digest_of(later))]
 
     def reset(self) -> None:
         if FREE_THREADED:
@@ -150,33 +157,34 @@ class Buffer(Cell[list[Any]], Generic[T]):
         else:
             self.value[:] = self.fresh()
 
-    def digest_of(self, part: list[Any]) -> T:
-        pending = part[1:]
-        digest: T = pending.pop(0)
-        return self.merge(digest, self.digest(pending)) if pending else digest
-
     def read(self) -> T:
         """Return the digest of every value so far."""
-        first, *others = map(self.digest_of, self.parts())
+        first, *others = map(self._digest_of, self.parts())
         for other in others:
             first = self.merge(first, other)
         return first
 
     def fold(self) -> None:
+        """Replace the calling thread's values by their digest."""
         items = self.value
-        before = items[1]
-        values = items[HEAD : self.full]
-        if values:
-            span = slice(1, HEAD + len(values))
+        items[1] = iter(self._steps)
+        before = items[2]
+        if values := items[HEAD:]:
+            span = slice(2, HEAD + len(values))
             after = [self.merge(before, self.digest(values))]
-            # A compare-and-swap: nothing here calls or allocates, so no thread, signal handler
-            # or tracer can cut in. It relies on `merge` always returning a new object.
-            if items[1] is before: items[span] = after  # fmt: skip  # noqa: E701
+            # Another thread may have folded meanwhile, and then the digest is a new object. This
+            # line neither calls nor allocates, so no thread, signal handler or tracer can cut in.
+            if items[2] is before: items[span] = after  # fmt: skip  # noqa: E701
 
     def drain(self) -> None:
         """Free the memory of waiting values, from a thread that does not record."""
-        if not FREE_THREADED:
+        if not FREE_THREADED and len(self.value) > HEAD:
             self.fold()
+
+    def _digest_of(self, part: list[Any]) -> T:
+        pending = part[2:]
+        digest: T = pending.pop(0)
+        return self.merge(digest, self.digest(pending)) if pending else digest
 
 
 def _adopt(kind: type[Buffer[T]], items: list[Any]) -> Buffer[T]:
@@ -188,7 +196,10 @@ def _adopt(kind: type[Buffer[T]], items: list[Any]) -> Buffer[T]:
 
 
 class Amounts(Buffer[tuple[int]]):
-    """A sum kept by appending, for callers that fold another buffer in step anyway."""
+    """A sum kept by appending, which is cheaper than adding to a large number.
+
+    It is for callers that append to another buffer in step, and fold both when that one is full.
+    """
 
     __slots__ = ()
 
@@ -203,3 +214,41 @@ class Amounts(Buffer[tuple[int]]):
 
     def total(self) -> int:
         return self.read()[0]
+
+
+class Values(Buffer[Distribution]):
+    """The values of a histogram."""
+
+    __slots__ = ()
+    # Sorting this many takes as long as binning a full buffer of `Seconds`.
+    _steps: ClassVar[tuple[None, ...]] = (None,) * 511
+    digest = staticmethod(distribution.of_values)
+    merge = staticmethod(Distribution.followed_by)  # type: ignore[assignment]
+
+    def empty(self) -> Distribution:
+        return distribution.EMPTY
+
+    def size(self) -> int:
+        """Return the number of values so far, without digesting any."""
+        copies = (part[:] for part in self.parts())
+        return sum(items[2].size + len(items) - HEAD for items in copies)
+
+    def latest(self) -> tuple[float, float]:
+        """Return when the newest value was added, on the monotonic clock, and that value."""
+        return max(self._latest_of(part[0], part[-1]) for part in self.parts())
+
+    def _latest_of(self, time: float, newest: Distribution | float) -> tuple[float, float]:
+        return time, newest.last if isinstance(newest, Distribution) else newest
+
+
+class Seconds(Values):
+    """Durations that are appended in seconds, as the clock gives them, and read in ms."""
+
+    __slots__ = ()
+    _steps = (None,) * 2047
+    digest = staticmethod(distribution.of_seconds)  # type: ignore[assignment]
+
+    def _latest_of(self, time: float, newest: Distribution | float) -> tuple[float, float]:
+        # `time` is the call's start, which a wrapper has at hand. Its end follows from that.
+        ms = newest.last if isinstance(newest, Distribution) else 1000 * newest
+        return time + ms / 1000, ms

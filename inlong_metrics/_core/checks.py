@@ -19,6 +19,10 @@ def amount(value: Any, what: str = "amount") -> int:
     return int(whole)
 
 
+def amounts(rows: Any, size: Any) -> tuple[int, int]:
+    return amount(rows, "rows"), amount(size, "size")
+
+
 def number(value: Any, what: str = "value") -> float:
     """Return a plain bool, int or float."""
     if isinstance(value, bool):

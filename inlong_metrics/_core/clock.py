@@ -5,39 +5,38 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import Protocol
 
 _MOST_TICKS_CAUGHT_UP = 65
 
 
-class Ticked(Protocol):
-    def _tick(self, second: int) -> None: ...
-
-
 class Clock:
-    """What a registry needs of time. `monotonic` and `wall` return seconds."""
+    """A registry's source of time: the real one by default, or a `ManualClock` in tests.
+
+    `monotonic()` gives seconds for measuring durations, and `wall()` seconds since the epoch.
+    """
 
     monotonic: Callable[[], float]
     wall: Callable[[], float]
 
     def __init__(self) -> None:
-        self._subscribers: dict[int, weakref.ref[Ticked]] = {}
+        self._subscribers: dict[weakref.WeakMethod[Callable[[int], object]], None] = {}
         self._second = 0
 
-    def subscribe(self, subscriber: Ticked) -> None:
-        """Tick `subscriber` until it unsubscribes or is collected."""
-        self._subscribers[id(subscriber)] = weakref.ref(subscriber)
+    def subscribe(self, method: Callable[[int], object]) -> None:
+        """Call a bound method each second, with the second's number, while its object lives."""
+        self._subscribers[weakref.WeakMethod(method)] = None
 
-    def unsubscribe(self, subscriber: Ticked) -> None:
-        self._subscribers.pop(id(subscriber), None)
+    def unsubscribe(self, method: Callable[[int], object]) -> None:
+        """Stop calling `method`."""
+        self._subscribers.pop(weakref.WeakMethod(method), None)
 
     def _tick(self) -> None:
         self._second += 1
-        for key, reference in self._subscribers.copy().items():
-            if (subscriber := reference()) is not None:
-                subscriber._tick(self._second)
-            elif self._subscribers.get(key) is reference:
-                del self._subscribers[key]
+        for reference in self._subscribers.copy():
+            if (method := reference()) is None:
+                self._subscribers.pop(reference, None)
+            else:
+                method(self._second)
 
 
 class SystemClock(Clock):
@@ -49,19 +48,19 @@ class SystemClock(Clock):
         super().__init__()
         self.monotonic = time.perf_counter
         self.wall = time.time
-        self._forget_thread()
+        self.forget_thread()
 
     def __reduce__(self) -> str:
         return "SYSTEM_CLOCK"
 
-    def subscribe(self, subscriber: Ticked) -> None:
+    def subscribe(self, method: Callable[[int], object]) -> None:
         with self._lock:
-            super().subscribe(subscriber)
+            super().subscribe(method)
             if not self._running:
                 self._running = True
                 threading.Thread(target=self._run, name="inlong-metrics-clock", daemon=True).start()
 
-    def _forget_thread(self) -> None:
+    def forget_thread(self) -> None:
         self._lock = threading.RLock()
         self._running = False
 
@@ -88,16 +87,26 @@ class ManualClock(Clock):
 
     def __init__(self, epoch_seconds: float = 1_700_000_000.0) -> None:
         super().__init__()
+        self._epoch = epoch_seconds
         self._elapsed = 0.0
-        self.monotonic = lambda: self._elapsed
-        self.wall = lambda: epoch_seconds + self._elapsed
+        self.monotonic, self.wall = self._since_start, self._since_epoch
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return ManualClock, (self.wall(),)
 
     def advance(self, seconds: float) -> None:
+        """Move the time on, and run the ticks that fall due, on the calling thread."""
         end = self._elapsed + seconds
         while self._second + 1 <= end:
             self._elapsed = self._second + 1.0
             self._tick()
         self._elapsed = end
+
+    def _since_start(self) -> float:
+        return self._elapsed
+
+    def _since_epoch(self) -> float:
+        return self._epoch + self._elapsed
 
 
 def in_forked_child(action: Callable[[], object]) -> None:
@@ -107,4 +116,4 @@ def in_forked_child(action: Callable[[], object]) -> None:
 
 
 SYSTEM_CLOCK = SystemClock()
-in_forked_child(SYSTEM_CLOCK._forget_thread)
+in_forked_child(SYSTEM_CLOCK.forget_thread)

@@ -11,6 +11,11 @@ SCALE = 2
 """OpenTelemetry's scale for these buckets: bucket `i` holds `(2**(i/4), 2**((i+1)/4)]`."""
 ZERO_BUCKET = -10_000
 
+QUANTILES = {"p50": 0.5, "p75": 0.75, "p95": 0.95, "p98": 0.98, "p99": 0.99, "p999": 0.999}
+"""The quantiles that Flink's reporters show, under their names there."""
+MAIN_QUANTILES = {name: QUANTILES[name] for name in ("p50", "p95", "p99")}
+"""For backends in which each quantile costs a series of its own."""
+
 _STEPS = tuple(2 ** (step / 4) for step in range(4))
 # The point of a bucket whose relative error is the same at both ends: 8.6%.
 _MIDDLE = 2 / (1 + _STEPS[1])
@@ -29,7 +34,11 @@ def upper_bound(bucket: int) -> float:
 
 
 class Distribution(NamedTuple):
-    """An immutable summary of values. Estimates are within 9%, and NaN when it is empty."""
+    """An immutable summary of values. Estimates are within 9%, and NaN when it is empty.
+
+    `size` is the number of values and `total` their sum. `buckets` has the count of each of
+    OpenTelemetry's exponential buckets at scale 2. `least`, `greatest` and `last` are values.
+    """
 
     size: int = 0
     total: float = 0.0
@@ -39,6 +48,7 @@ class Distribution(NamedTuple):
     last: float = 0.0
 
     def followed_by(self, later: "Distribution") -> "Distribution":
+        """Return the distribution of these values and then those of `later`."""
         buckets = {**self.buckets}
         for bucket, count in later.buckets.items():
             buckets[bucket] = buckets.get(bucket, 0) + count
@@ -64,6 +74,7 @@ class Distribution(NamedTuple):
         return self._replace(size=self.size - earlier.size, total=total, buckets=buckets)
 
     def quantile(self, q: float) -> float:
+        """Estimate the value that a share `q` of all values do not exceed."""
         if not 0 <= q <= 1:
             raise ValueError(f"a quantile lies between 0 and 1, got {q}")
         remaining = max(1, math.ceil(q * self.size - 1e-9))
@@ -78,10 +89,12 @@ class Distribution(NamedTuple):
 
     @property
     def mean(self) -> float:
+        """The exact mean."""
         return self.total / self.size if self.size else math.nan
 
     @property
     def stddev(self) -> float:
+        """An estimate of the sample standard deviation."""
         if self.size < 2:
             return 0.0 if self.size else math.nan
         points = [(self._estimate(bucket), count) for bucket, count in self.buckets.items()]

@@ -4,7 +4,7 @@ orders = flink.deserialize(lines, json.loads, options)
 out = flink.serialize(orders, json.dumps, sink_options, output_type=Types.STRING())
 """
 
-from .._core.errors import needs_extra
+from .._core.messages import needs_extra
 
 with needs_extra("flink", ", on Python 3.12 or older"):
     from ._keyed_state import timed_state

@@ -1,37 +1,35 @@
 """Without a companion: forwards a registry to PyFlink's own metric group, in process mode."""
 
 import math
-import sys
 import weakref
 from functools import partial
 from typing import Any
 
-from .._core.errors import MetricConfigError
-from .._core.registry import MetricRegistry
-from .._core.samples import Kind, Path, Sample
+from .. import _foreign
+from .._core.distribution import MAIN_QUANTILES
+from .._core.groups import MetricRegistry
+from .._core.messages import MetricConfigError
+from .._core.reading import Kind, Path, Sample
 
-_STATISTICS = {"p50": 0.5, "p95": 0.95, "p99": 0.99, "max": 1}
+_STATISTICS = {**MAIN_QUANTILES, "max": 1}
 
 _owners: "weakref.WeakValueDictionary[tuple[int, Path], _Forwarder]" = weakref.WeakValueDictionary()
 
 
 def registry_for(context: Any) -> MetricRegistry:
     """Return a registry whose metrics show in the metric group of a function's context."""
-    if "_pemja" in sys.modules:
+    if _foreign.in_thread_mode():
         raise MetricConfigError(
             "python.execution-mode: in thread mode PyFlink's own metrics are unsafe or are not "
             "exported. Attach a DataStream function with flink.instrument; run a Table UDF in "
             "process mode."
         )
-    if hasattr(context, "get_metrics_group"):
-        group = context.get_metrics_group()
-    else:
-        group = context._base_metric_group  # Its getter raises where the other returns None.
+    group = _foreign.metric_group(context)
     if group is None:  # python.metric.enabled is false.
         return MetricRegistry()
-    if not hasattr(group, "_inlong_forwarder"):
-        group._inlong_forwarder = _Forwarder(group)
-    registry: MetricRegistry = group._inlong_forwarder.registry
+    if not hasattr(group, "inlong_forwarder"):
+        group.inlong_forwarder = _Forwarder(group)
+    registry: MetricRegistry = group.inlong_forwarder.registry
     return registry
 
 
@@ -95,9 +93,7 @@ class _Forwarder:
 
     def _refuse_twin(self, labels: Path) -> None:
         """Fused functions share one scope, where equal labels would lose one side's counts."""
-        from apache_beam.runners.worker.statesampler import get_current_tracker
-
-        self._operator = get_current_tracker()  # One for each fused operator; held to keep its id.
+        self._operator = _foreign.fused_operator()  # Held, so that no other object gets its id.
         if self._operator and _owners.setdefault((id(self._operator), labels), self) is not self:
             raise MetricConfigError(
                 f"inlong.metric.labels: two chained functions have the labels {dict(labels)}; "

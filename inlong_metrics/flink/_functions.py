@@ -6,14 +6,20 @@ from typing import Any, NamedTuple
 
 from pyflink.datastream import functions
 
-from .._connector.dirty.formats import recoverable_line
-from .._connector.dirty.record import DirtyRecord, DirtySink
-from .._connector.hooks import AsProcessElement, is_generator
-from .._connector.node import ExactlyMetric
+from .. import _foreign
+from .._connector.base import ExactlyMetric
+from .._connector.dirty_record import DirtyRecord, DirtySink
+from .._connector.dirty_sinks import recoverable_line
+from .._connector.hooks.probes import Probe
+from .._connector.hooks.signatures import shape_of
+from .._connector.hooks.wrappers import wrap, wrap_as_process_element
+from .._connector.node import Node
 from .._connector.options import MetricOption
-from .._core.registry import MetricRegistry
-from ._link import Link
+from .._core.groups import MetricRegistry
+from .._core.version import VERSION
+from ._connection import Connection
 from ._opening import ATTACHED
+from ._session import Session
 
 
 class Plan(NamedTuple):
@@ -31,11 +37,28 @@ class Stage:
     def __init__(self, plan: Plan, function: Any) -> None:
         self._plan = plan
         self._function = function
-        self._link: Link | None = None
+        self._session: Session | None = None
         self._flush = getattr(function, "snapshot_state", None)
         self.uid = plan.uid
         # A function's `snapshot_state` must run even with metrics off: it may write data.
         self.relaying = bool(self._flush or (plan.option and plan.option.labels))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle sends a nested function whole. So this one runs even on a worker whose
+        # release lacks the classes that the rest of the pickle names.
+        def load(client: str, module: str, name: str) -> Any:
+            from importlib import import_module
+
+            import inlong_metrics
+
+            if client != (worker := getattr(inlong_metrics, "__version__", "0.1.0")):
+                raise RuntimeError(
+                    f"the job was built with inlong-metrics {client}, but its Python worker has "
+                    f"{worker}. Install the same version on both."
+                )
+            return object.__new__(getattr(import_module(module), name))
+
+        return load, (VERSION, __name__, type(self).__name__), self.__dict__
 
     @cached_property
     def _metric(self) -> ExactlyMetric:
@@ -46,15 +69,18 @@ class Stage:
     def open(self, context: Any) -> None:
         setattr(context, ATTACHED, self._metric)
         if self.relaying:
-            self._link = Link(context, self.uid, self._registry, self._metric, self._flush)
+            address = _foreign.job_parameter(context, self.uid)
+            events, values = (Connection.to_companion(self.uid, address) for _ in range(2))
+            self._session = Session(self._registry, self._metric, self._flush)
+            self._session.start(events, values)
         if isinstance(self._function, functions.Function):
             self._function.open(context)
 
     def close(self) -> None:
         if isinstance(self._function, functions.Function):
             self._function.close()
-        if self._link is not None:
-            self._link.deliver_audit()  # In process mode the worker may be stopped next.
+        if self._session is not None:
+            self._session.deliver_audit()  # In process mode the worker may be stopped next.
 
     def _dirty_sink(self) -> DirtySink | None:
         return self._plan.dirty_sink
@@ -64,10 +90,10 @@ class Hook(Stage, functions.ProcessFunction):  # type: ignore[misc]
     """Runs a deserialize or serialize function, and leaves skipped records out."""
 
     def __init__(
-        self, plan: Plan, function: Any, wrap: Callable[[Any, Any], Any], dirty_tag: Any
+        self, plan: Plan, function: Any, probe: Callable[[Node], Probe[Any]], dirty_tag: Any
     ) -> None:
         super().__init__(plan, function)
-        self._wrap = wrap
+        self._probe = probe
         self._dirty_tag = dirty_tag
         self._dirty: list[tuple[Any, str]] = []
 
@@ -75,17 +101,16 @@ class Hook(Stage, functions.ProcessFunction):  # type: ignore[misc]
     def process_element(self) -> Callable[[Any, Any], Iterable[Any]]:
         """PyFlink reads this once, on the worker."""
         function, take_dirty = self._function, self._take_dirty
-        if is_generator(function):
-            rows_of = self._wrap(self._metric, function)
+        probe = self._probe(self._metric.node)
+        if shape_of(function).generator:
+            rows_of = wrap(function, probe)
 
             def process_many(value: Any, context: Any) -> Iterable[Any]:
                 yield from rows_of(value)
                 yield from take_dirty()
 
             return process_many
-        if self._plan.option is None:
-            return lambda value, context: (function(value),)
-        return self._wrap(self._metric, AsProcessElement(function, take_dirty))  # type: ignore[no-any-return]
+        return wrap_as_process_element(function, probe, take_dirty)
 
     def write(self, record: DirtyRecord) -> None:
         self._dirty.append((self._dirty_tag, recoverable_line(record)))
@@ -100,8 +125,8 @@ class Hook(Stage, functions.ProcessFunction):  # type: ignore[misc]
         return dirty
 
 
-class _Lender(Stage):
-    """Lends PyFlink the function's own methods, so that no record pays for the stage."""
+class _UsersFunction(Stage):
+    """Gives PyFlink the function's own methods to call, so that no record pays for the stage."""
 
     methods: tuple[str, ...]
 
@@ -111,17 +136,17 @@ class _Lender(Stage):
             setattr(self, name, getattr(function, name))
 
 
-class Map(_Lender, functions.MapFunction):  # type: ignore[misc]
+class Map(_UsersFunction, functions.MapFunction):  # type: ignore[misc]
     methods, map = ("map",), None
 
 
-class FlatMap(_Lender, functions.FlatMapFunction):  # type: ignore[misc]
+class FlatMap(_UsersFunction, functions.FlatMapFunction):  # type: ignore[misc]
     methods, flat_map = ("flat_map",), None
 
 
-class Process(_Lender, functions.ProcessFunction):  # type: ignore[misc]
+class Process(_UsersFunction, functions.ProcessFunction):  # type: ignore[misc]
     methods, process_element = ("process_element",), None
 
 
-class KeyedProcess(_Lender, functions.KeyedProcessFunction):  # type: ignore[misc]
+class KeyedProcess(_UsersFunction, functions.KeyedProcessFunction):  # type: ignore[misc]
     methods, process_element = ("process_element", "on_timer"), None

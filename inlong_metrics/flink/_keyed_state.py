@@ -1,13 +1,14 @@
 """Times a function's access to keyed state, as Python sees it."""
 
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from pyflink.datastream import state as pyflink_state
 
-from .._connector import hooks
-from .._connector.catalog import STATE_ACCESSES
-from .._connector.node import ExactlyMetric
-from .._connector.publisher import Publisher
+from .._connector import catalog
+from .._connector.base import ExactlyMetric
+from .._connector.hooks.probes import Probe
+from .._connector.hooks.wrappers import wrap
+from .._connector.parts.metrics import Metrics
 
 StateT = TypeVar("StateT")
 
@@ -27,7 +28,7 @@ def timed_state(state: StateT, metric: ExactlyMetric, name: str) -> StateT:
 
     self.total = flink.timed_state(context.get_state(descriptor), metric, "total")
     """
-    for kind in STATE_ACCESSES:
+    for kind in catalog.STATE_ACCESS_TIMES:
         base = getattr(pyflink_state, kind[0].upper() + kind[1:])
         if isinstance(state, base):
             break
@@ -37,21 +38,13 @@ def timed_state(state: StateT, metric: ExactlyMetric, name: str) -> StateT:
         )
     if metric.option is None:
         return state
-    timers = {_METHODS.get(a, a.lower()): f"{kind}{a}Latency" for a in STATE_ACCESSES[kind].split()}
+    specs = {_METHODS.get(a, a.lower()): s for a, s in catalog.STATE_ACCESS_TIMES[kind].items()}
     if kind == "valueState":
-        timers["value"] = timers.pop("get")
-    publish = Publisher(metric.group.add_group("state_name", name))
+        specs["value"] = specs.pop("get")
+    metrics = Metrics(metric.group.add_group("state_name", name).branch)
     methods = {
-        method: staticmethod(
-            hooks.timed(
-                getattr(state, method), metric._monotonic, publish.timer(timer).lanes[1], _never
-            )
-        )
-        for method, timer in {**timers, "clear": "stateClearLatency"}.items()
+        method: staticmethod(wrap(getattr(state, method), Probe(metric.node, metrics.timer(spec))))
+        for method, spec in {**specs, "clear": catalog.STATE_CLEAR_TIME}.items()
     }
     # The base class's own `[]`, `in` and iteration go through the methods above.
     return cast(StateT, type(f"Timed{base.__name__}", (base,), methods)())
-
-
-def _never(record: Any, error: Exception) -> bool:
-    return False

@@ -3,20 +3,19 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from .._connector.audit.options import HOSTS_KEY
+from .._connector.base import ExactlyMetric
 from .._connector.cdc import CdcExactlyMetric
-from .._connector.node import ExactlyMetric
-from .._connector.options import MetricOption
+from .._connector.options import HOSTS_KEY, MetricOption
 from .._connector.sink import SinkExactlyMetric
 from .._connector.source import SourceExactlyMetric
-from .._core.errors import MetricConfigError
-from .._core.registry import MetricRegistry
+from .._core.groups import MetricRegistry
+from .._core.messages import MetricConfigError
 from ._forwarding import registry_for
 
 Options = MetricOption | Mapping[str, Any] | None
 MetricT = TypeVar("MetricT", bound=ExactlyMetric)
 
-ATTACHED = "_inlong_metric"
+ATTACHED = "inlong_metric"
 """The attribute of a context that holds the metric of an instrumented function."""
 
 

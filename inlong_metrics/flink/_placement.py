@@ -10,8 +10,10 @@ from typing import Any
 from pyflink.datastream import DataStream
 from pyflink.java_gateway import get_gateway
 
-from .._core.errors import MetricConfigError
-from ._janino import new_companion
+from .._core.messages import MetricConfigError
+from .._core.version import VERSION
+from .._foreign import java_stream
+from ._java import library
 
 UID_PREFIX = "inlong-metrics:"
 
@@ -19,7 +21,7 @@ _UNCHAINED = "the companion operator of inlong_metrics has to be chained to the 
 
 
 def check_can_attach(stream: Any, uid: str, keyed: bool, relaying: bool) -> None:
-    env = stream._j_data_stream.getExecutionEnvironment()
+    env = java_stream(stream).getExecutionEnvironment()
     if relaying and not env.isChainingEnabled():
         raise MetricConfigError(f"operator chaining is off for this job, but {_UNCHAINED}")
     if relaying and keyed and _is_batch(env):
@@ -42,9 +44,10 @@ class InstrumentedStream(DataStream):  # type: ignore[misc]
     """A Python function's output. Settings apply to the function, and the companion follows."""
 
     def __init__(self, stream: Any, uid: str, relaying: bool) -> None:
-        super().__init__(stream._j_data_stream)
+        super().__init__(java_stream(stream))
         self._companion_uid = uid
-        self._operator = new_companion(self.get_execution_environment(), uid, relaying)
+        library().ship_with(self.get_execution_environment())
+        self._operator = library().new("Companion", uid, VERSION, relaying)
         self._place()
 
     def set_parallelism(self, parallelism: int) -> "InstrumentedStream":
@@ -94,20 +97,20 @@ class InstrumentedStream(DataStream):  # type: ignore[misc]
             companion.setSlotSharingGroup(head.getSlotSharingGroup().get())
         companion.setChainingStrategy(_strategy(head))
         head.setChainingStrategy(flink.streaming.api.operators.ChainingStrategy.ALWAYS)
-        _set_input(head, companion)
+        library().internals.setInput(head, companion)
 
     def _remove(self) -> None:
         consumer = self._head
         while not consumer.getInputs()[0].equals(self._companion):
             consumer = consumer.getInputs()[0]
         consumer.setChainingStrategy(_strategy(self._companion))
-        _set_input(consumer, self._companion.getInputs()[0])
+        library().internals.setInput(consumer, self._companion.getInputs()[0])
 
     def _fused_head(self) -> Any:
-        """Climb as PyFlink's chaining optimiser will."""
+        """Return the first of the Python functions that PyFlink will fuse with this one."""
         python_config = get_gateway().jvm.org.apache.flink.python.util.PythonConfigUtil
-        batch = _is_batch(self._j_data_stream.getExecutionEnvironment())
-        head = self._j_data_stream.getTransformation()
+        batch = _is_batch(java_stream(self).getExecutionEnvironment())
+        head = java_stream(self).getTransformation()
         while _strategy(head).name() == "ALWAYS":
             above = head.getInputs()[0]
             while _is(above, "PartitionTransformation") and _is(
@@ -148,10 +151,3 @@ def _settings(transformation: Any) -> tuple[Any, ...]:
     sharing = transformation.getSlotSharingGroup()
     group = sharing.get().getName() if sharing.isPresent() else None
     return transformation.getParallelism(), transformation.getMaxParallelism(), group
-
-
-def _set_input(transformation: Any, source: Any) -> None:
-    # Flink has no setter. PyFlink's optimiser rewires the graph in the same way.
-    field = transformation.getClass().getDeclaredField("input")
-    field.setAccessible(True)
-    field.set(transformation, source)

@@ -1,20 +1,22 @@
 """Adds instrumented stages to a job. Options are checked here, where the job is built."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pyflink.datastream import DataStream, KeyedStream
 from pyflink.datastream import functions as pyflink_functions
 
+from .. import _foreign
+from .._connector.base import ExactlyMetric
 from .._connector.cdc import CdcExactlyMetric
-from .._connector.dirty.record import DirtySink
-from .._connector.dirty.side_output import check_destination
-from .._connector.extractors import guard_time
-from .._connector.node import ExactlyMetric
-from .._connector.signatures import flavour
+from .._connector.dirty_record import DirtySink
+from .._connector.hooks.probes import EmitProbe, ReadProbe, time_reader
+from .._connector.hooks.signatures import shape_of
+from .._connector.parts.dirty import check_destination
 from .._connector.sink import SinkExactlyMetric
 from .._connector.source import SourceExactlyMetric
-from .._core.errors import bad_option
+from .._core.messages import bad_option
 from . import _functions as functions
 from ._opening import Options, as_option
 from ._placement import UID_PREFIX, InstrumentedStream, check_can_attach
@@ -50,11 +52,9 @@ def deserialize(
     in `result.get_side_output(dirty_tag)` as JSON.
     """
     plan = _plan("source", options, uid, dirty_sink, dirty_tag)
-
-    def wrap(source: SourceExactlyMetric, function: Any) -> Any:
-        return source.wrap_deserialize(function, event_time=event_time)
-
-    stage = functions.Hook(plan, _checked(fn, event_time), wrap, dirty_tag)
+    generator = _is_generator(fn, event_time)
+    probe = partial(ReadProbe, generator=generator, size=None, rows=None, event_time=event_time)
+    stage = functions.Hook(plan, fn, probe, dirty_tag)
     return _attach(stream, stage, "process", output_type, uid, dirty_tag).name("Deserialize")
 
 
@@ -74,11 +74,8 @@ def serialize(
     `event_time` is given each record before it is serialized. The rest is as in `deserialize`.
     """
     plan = _plan("sink", options, uid, dirty_sink, dirty_tag)
-
-    def wrap(sink: SinkExactlyMetric, function: Any) -> Any:
-        return sink._wrap_emit(function, event_time)
-
-    stage = functions.Hook(plan, _checked(fn, event_time), wrap, dirty_tag)
+    probe = partial(EmitProbe, generator=_is_generator(fn, event_time), event_time=event_time)
+    stage = functions.Hook(plan, fn, probe, dirty_tag)
     return _attach(stream, stage, "process", output_type, uid, dirty_tag).name("Serialize")
 
 
@@ -122,12 +119,12 @@ def _plan(
     return functions.Plan(_ROLES[role], option, UID_PREFIX + name, dirty_sink)
 
 
-def _checked(fn: Any, event_time: Any) -> Any:
-    if not callable(fn) or flavour(fn)[0]:
+def _is_generator(fn: Any, event_time: Any) -> bool:
+    """Also refuses, while the job is built, what could only fail on a worker."""
+    if not callable(fn) or shape_of(fn).asynchronous:
         raise TypeError("fn must be a plain or generator function; for a class, see instrument")
-    if event_time is not None:
-        guard_time(event_time)
-    return fn
+    time_reader(event_time)
+    return shape_of(fn).generator
 
 
 def _attach(
@@ -137,7 +134,7 @@ def _attach(
         raise TypeError(f"stream must be a DataStream, not {type(stream).__name__}")
     keyed = isinstance(stream, KeyedStream)
     if keyed and isinstance(stage, functions.Hook):
-        stream, keyed = stream._values(), False
+        stream, keyed = _foreign.without_keys(stream), False
     # With metrics off, a companion is still needed to hold the state that `uid` names.
     attached = stage.relaying or uid is not None
     if attached:
@@ -145,6 +142,6 @@ def _attach(
     result = getattr(stream, method)(stage, output_type)
     if dirty_tag is not None:
         # Even if nobody reads it: PyFlink would otherwise mix tagged records into the main output.
-        side = result.get_side_output(dirty_tag)._j_data_stream
+        side = _foreign.java_stream(result.get_side_output(dirty_tag))
         side.getExecutionEnvironment().addOperator(side.getTransformation())
     return InstrumentedStream(result, stage.uid, stage.relaying) if attached else result

@@ -5,6 +5,9 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from .._connector import catalog
+from .._core.reading import Spec
+
 Partition = tuple[str, int]
 
 
@@ -30,7 +33,7 @@ class Statistics(NamedTuple):
     client: str
     consumer: bool
     totals: Totals
-    gauges: dict[str, float]
+    gauges: dict[Spec, float]
     partitions: dict[Partition, Offsets]
 
 
@@ -47,30 +50,32 @@ def parse(document: str | bytes, before: Statistics | None) -> Statistics:
         {name: _number(broker["req"].get(request, 0)) for name, broker in brokers.items()},
     )
     gauges = {
-        "requests-in-flight": sum(_number(broker["waitresp_cnt"]) for broker in brokers.values()),
-        "request-latency-avg": _mean(broker["rtt"] for broker in brokers.values()) / 1000,
-        "batch-size-avg": _mean(topic["batchsize"] for topic in topics.values()),
+        catalog.REQUESTS_IN_FLIGHT: sum(
+            _number(broker["waitresp_cnt"]) for broker in brokers.values()
+        ),
+        catalog.REQUEST_LATENCY: _mean(broker["rtt"] for broker in brokers.values()) / 1000,
+        catalog.BATCH_SIZE: _mean(topic["batchsize"] for topic in topics.values()),
     }
     if before is not None and before.client == root["name"]:
         earlier = before.totals
         made = {name: n - earlier.requests.get(name, 0) for name, n in totals.requests.items()}
         requests = sum(count for count in made.values() if count > 0)
         records, size = totals.records - earlier.records, totals.size - earlier.size
-        gauges["records-per-request-avg"] = _ratio(records, requests)
-        gauges["record-size-avg"] = _ratio(size, records)
+        gauges[catalog.RECORDS_PER_REQUEST] = _ratio(records, requests)
+        gauges[catalog.RECORD_SIZE] = _ratio(size, records)
         if consumer:
             seconds = (totals.microseconds - earlier.microseconds) / 1e6
-            gauges["fetch-rate"] = _ratio(requests, seconds)
-            gauges["fetch-size-avg"] = _ratio(size, requests)
+            gauges[catalog.FETCH_RATE] = _ratio(requests, seconds)
+            gauges[catalog.FETCH_SIZE] = _ratio(size, requests)
             fetched_from = (brokers[name]["rtt"] for name, count in made.items() if count > 0)
-            gauges["fetch-latency-avg"] = _mean(fetched_from) / 1000
+            gauges[catalog.FETCH_LATENCY] = _mean(fetched_from) / 1000
     partitions = {
         (name, int(number)): _offsets(partition)
         for name, topic in topics.items()
         for number, partition in topic["partitions"].items()
         if consumer and int(number) >= 0 and partition["desired"]
     }
-    measured = {name: value for name, value in gauges.items() if not math.isnan(value)}
+    measured = {spec: value for spec, value in gauges.items() if not math.isnan(value)}
     return Statistics(root["name"], consumer, totals, measured, partitions)
 
 

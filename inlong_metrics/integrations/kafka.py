@@ -1,15 +1,18 @@
 """Kafka's connector metrics, from confluent-kafka's callbacks."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from .._connector import catalog
-from .._connector.node import ExactlyMetric
+from .._connector.base import ExactlyMetric
+from .._connector.parts.metrics import Metrics
 from .._connector.source import SourceExactlyMetric
-from .._core.errors import WarnOnce
-from .._core.group import MetricGroup
+from .._core.messages import WarnOnce
 from . import _kafka_statistics as kafka_statistics
 from ._kafka_statistics import Offsets, Partition, Statistics
+
+_OFFSETS = (catalog.CURRENT_OFFSET, catalog.COMMITTED_OFFSET)
 
 
 class KafkaMetrics:
@@ -24,15 +27,16 @@ class KafkaMetrics:
 
     def __init__(self, metric: ExactlyMetric) -> None:
         self._metric = metric
+        self._metrics = Metrics(metric.group.branch)
         self._latest: Statistics | None = None
-        self._partitions: dict[Partition, MetricGroup] = {}
+        self._partitions: dict[Partition, Metrics] = {}
         self._lags: dict[Partition, int] = {}
         self._revoked: set[Partition] = set()
         self._warn = WarnOnce()
         if isinstance(metric, SourceExactlyMetric):
-            self._reader = metric.group.add_group("KafkaSourceReader")
-            self._succeeded = catalog.counter(self._reader, "commitsSucceeded")
-            self._failed = catalog.counter(self._reader, "commitsFailed")
+            self._reader = self._metrics.below((("KafkaSourceReader", None),))
+            self._succeeded = self._reader.counter(catalog.COMMITS)
+            self._failed = self._reader.counter(catalog.FAILED_COMMITS)
             metric.set_pending(self._pending_records)
 
     def config(self, interval_ms: int = 5000) -> dict[str, Any]:
@@ -43,6 +47,7 @@ class KafkaMetrics:
         return config
 
     def on_statistics(self, document: str | bytes) -> None:
+        """Take a statistics document. `config` makes this the client's `stats_cb`."""
         try:
             statistics = kafka_statistics.parse(document, self._latest)
         except Exception as error:
@@ -50,8 +55,8 @@ class KafkaMetrics:
             return
         self._latest = statistics
         client = "KafkaConsumer" if statistics.consumer else "KafkaProducer"
-        for name, value in statistics.gauges.items():
-            catalog.gauge(self._metric.group.add_group(client), name).set(value)
+        for spec, value in statistics.gauges.items():
+            self._metrics.below(((client, None),)).gauge(spec).set(value)
         if isinstance(self._metric, SourceExactlyMetric):
             # A document made before a revocation may be delivered after it.
             owned = {p: o for p, o in statistics.partitions.items() if p not in self._revoked}
@@ -67,6 +72,7 @@ class KafkaMetrics:
         (self._failed if failed else self._succeeded).inc()
 
     def on_assign(self, consumer: Any, partitions: Iterable[Any]) -> None:
+        """Let the partitions have series again. Give this to `subscribe`."""
         self._revoked -= {(partition.topic, partition.partition) for partition in partitions}
 
     def on_revoke(self, consumer: Any, partitions: Iterable[Any]) -> None:
@@ -77,12 +83,12 @@ class KafkaMetrics:
 
     def _update(self, partition: Partition, offsets: Offsets) -> None:
         group = self._partitions.get(partition)
-        if group is None:
+        if group is None or group.branch.closed:
             path = (("topic", partition[0]), ("partition", str(partition[1])))
-            group = self._partitions[partition] = self._reader._descend(path)
-            catalog.gauge(group, "records-lag", lambda: self._lags.get(partition))
-        for name, offset in zip(("currentOffset", "committedOffset"), offsets, strict=False):
-            catalog.gauge(group, name).set(-1 if offset is None else offset)
+            group = self._partitions[partition] = self._reader.below(path)
+            group.gauge(catalog.PARTITION_LAG, partial(self._lags.get, partition))
+        for spec, offset in zip(_OFFSETS, offsets, strict=False):
+            group.gauge(spec).set(-1 if offset is None else offset)
         if offsets.lag is None:
             self._lags.pop(partition, None)
         else:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .. import _foreign
 from .._connector import catalog
-from .._connector.node import ExactlyMetric
-from .._connector.publisher import Publisher
+from .._connector.base import ExactlyMetric
+from .._connector.parts.metrics import Metrics
 
 
 class PaimonMetrics:
@@ -19,43 +20,42 @@ class PaimonMetrics:
 
     def __init__(self, metric: ExactlyMetric, table: str) -> None:
         self.group = metric.group.add_group("paimon").add_group("table", table)
-        self._monotonic = metric._monotonic
+        self._metrics = Metrics(self.group.branch)
         self._write: Any = None
 
     def watch(self, write: Any) -> Any:
         """Report the writers and buffer of this TableWrite, in place of any earlier one."""
         self._write = write
-        group = self.group.add_group("writeBuffer")
-        catalog.gauge(group, "numWriters", lambda: len(self._writers()))
-        catalog.gauge(group, "usedWriteBufferSizeByte", self._buffered_bytes)
+        metrics = self._metrics.below((("writeBuffer", None),))
+        metrics.gauge(catalog.WRITERS, lambda: len(self._writers()))
+        metrics.gauge(catalog.WRITE_BUFFER, self._buffered_bytes)
         return write
 
     def commit(self, commit: Any, messages: Sequence[Any], *arguments: Any, **keywords: Any) -> Any:
         """Call `commit.commit(messages, ...)`, and report it if it succeeds."""
-        start = self._monotonic()
+        start = self._metrics.clock.monotonic()
         result = commit.commit(messages, *arguments, **keywords)
-        milliseconds = (self._monotonic() - start) * 1000
+        milliseconds = (self._metrics.clock.monotonic() - start) * 1000
 
-        publish = Publisher(self.group.add_group("commit"))
-        publish.timer("commitDuration").record(milliseconds)
+        metrics = self._metrics.below((("commit", None),))
+        metrics.timer(catalog.COMMIT_TIME).record(milliseconds)
         written = [message for message in messages if message.new_files]
         files = [file for message in written for file in message.new_files]
         figures = {
-            "lastCommitDuration": milliseconds,
-            "lastPartitionsWritten": len({tuple(message.partition) for message in written}),
-            "lastBucketsWritten": len(
+            catalog.LAST_COMMIT_TIME: milliseconds,
+            catalog.PARTITIONS_WRITTEN: len({tuple(message.partition) for message in written}),
+            catalog.BUCKETS_WRITTEN: len(
                 {(*message.partition, message.bucket) for message in written}
             ),
-            "lastTableFilesAdded": len(files),
-            "lastLevel0FilesAdded": sum(file.level == 0 for file in files),
+            catalog.FILES_ADDED: len(files),
+            catalog.LEVEL_0_FILES_ADDED: sum(file.level == 0 for file in files),
         }
-        for name, value in figures.items():
-            publish.gauge(name).set(value)
+        for spec, value in figures.items():
+            metrics.gauge(spec).set(value)
         return result
 
     def _writers(self) -> list[Any]:
         return list(self._write.file_store_write.data_writers.copy().values())
 
     def _buffered_bytes(self) -> int:
-        # Writers of blob and vector tables keep their ordinary columns in a buffer of their own.
-        return sum(getattr(w, "_normal_buffer", w._buffer).nbytes for w in self._writers())
+        return sum(map(_foreign.paimon_buffer_bytes, self._writers()))

@@ -3,15 +3,13 @@
 import gc
 import sys
 import time
-from collections.abc import Callable
-from functools import partial
-from typing import ClassVar
 
-from .._connector.publisher import Publisher
-from .._core.errors import needs_extra
-from .._core.group import MetricGroup
-from .._core.instruments import FedCounter, Gauge
-from .._core.samples import Spec
+from .._connector import catalog
+from .._connector.parts.metrics import Metrics
+from .._core.clock import Clock
+from .._core.groups import MetricGroup
+from .._core.messages import needs_extra
+from .._core.series import TICK_SECONDS, Member
 
 with needs_extra("process"):
     import psutil
@@ -27,41 +25,72 @@ class ProcessMetrics:
 
     def __init__(self, group: MetricGroup) -> None:
         self.group = group.add_group("process")
-        publish = Publisher(self.group)
-        publish.add("cpuLoad", _CpuLoad)
-        publish.gauge("residentMemory", lambda: psutil.Process().memory_info().rss)
-        publish.gauge("threadCount", lambda: psutil.Process().num_threads())
-        publish.gauge("modulesLoaded", lambda: len(sys.modules))
-        if not self.group.closed:
-            publish.add("gcTime", _GcTime)
-        totals: dict[str, Callable[[], int]] = {
-            "cpuTime": lambda: int(time.process_time() * 1000),
-            "gcCount": lambda: sum(generation["collections"] for generation in gc.get_stats()),
-            "networkBytesReceived": lambda: getattr(psutil.net_io_counters(), "bytes_recv", 0),
-            "networkBytesSent": lambda: getattr(psutil.net_io_counters(), "bytes_sent", 0),
-        }
-        for name, read in totals.items():
-            publish.add(name, partial(_Observed, feed=read))
+        if self.group.closed:
+            return
+        metrics = Metrics(self.group.branch)
+        metrics.gauge(catalog.CPU_LOAD, metrics.attach(_CpuLoad(metrics.clock)).read)
+        metrics.gauge(catalog.MEMORY, _memory)
+        metrics.gauge(catalog.THREADS, _threads)
+        metrics.gauge(catalog.MODULES, _modules)
+        metrics.counter(catalog.GC_TIME, metrics.attach(_GcTime()).watch().milliseconds)
+        metrics.counter(catalog.CPU_TIME, _cpu_ms)
+        metrics.counter(catalog.GC_COUNT, _collections)
+        metrics.counter(catalog.BYTES_RECEIVED, _bytes_received)
+        metrics.counter(catalog.BYTES_SENT, _bytes_sent)
 
     def close(self) -> None:
+        """Remove the series, and stop timing garbage collections."""
         self.group.close()
 
 
-class _Observed(FedCounter):
-    """A total that the system keeps, so state does not."""
-
-    __slots__ = ()
-    _saved = False
+def _memory() -> int:
+    return int(psutil.Process().memory_info().rss)
 
 
-class _GcTime(_Observed):
+def _threads() -> int:
+    return psutil.Process().num_threads()
+
+
+def _modules() -> int:
+    return len(sys.modules)
+
+
+def _cpu_ms() -> int:
+    return int(time.process_time() * 1000)
+
+
+def _collections() -> int:
+    return sum(generation["collections"] for generation in gc.get_stats())
+
+
+def _bytes_received() -> int:
+    return getattr(psutil.net_io_counters(), "bytes_recv", 0)
+
+
+def _bytes_sent() -> int:
+    return getattr(psutil.net_io_counters(), "bytes_sent", 0)
+
+
+class _GcTime(Member):
     """Times collections for as long as its group is open."""
 
-    __slots__ = ("_began", "_seconds")
+    _began = _seconds = 0.0
 
-    def __init__(self, spec: Spec) -> None:
-        super().__init__(spec, lambda: int(self._seconds * 1000))
-        self._reset()
+    def watch(self) -> "_GcTime":
+        if self._note not in gc.callbacks:
+            gc.callbacks.append(self._note)
+        return self
+
+    def milliseconds(self) -> int:
+        return int(self._seconds * 1000)
+
+    def reset(self) -> None:
+        self._began = self._seconds = 0.0
+        self.watch()
+
+    def group_closed(self) -> None:
+        if self._note in gc.callbacks:
+            gc.callbacks.remove(self._note)
 
     def _note(self, phase: str, _: object) -> None:
         if phase == "start":
@@ -69,30 +98,25 @@ class _GcTime(_Observed):
         elif self._began:
             self._seconds += time.perf_counter() - self._began
 
-    def _reset(self) -> None:
-        self._began = self._seconds = 0.0
-        if self._note not in gc.callbacks:
-            gc.callbacks.append(self._note)
 
-    def _close(self) -> None:
-        if self._note in gc.callbacks:
-            gc.callbacks.remove(self._note)
-
-
-class _CpuLoad(Gauge):
-    __slots__ = ("_before",)
-    tick_seconds: ClassVar[int] = 5
+class _CpuLoad(Member):
+    tick_seconds = TICK_SECONDS
     _before: tuple[float, float]
+    _load: float | None
 
-    def __init__(self, spec: Spec) -> None:
-        super().__init__(spec)
-        self._reset()
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.reset()
 
-    def _tick(self) -> None:
-        (used, began), now = self._before, (time.process_time(), time.monotonic())
+    def read(self) -> float | None:
+        return self._load
+
+    def tick(self) -> None:
+        (used, began), now = self._before, (time.process_time(), self._clock.monotonic())
         self._before = now
         if now[1] > began:
-            self.set((now[0] - used) / (now[1] - began))
+            self._load = (now[0] - used) / (now[1] - began)
 
-    def _reset(self) -> None:
-        self._before = (time.process_time(), time.monotonic())
+    def reset(self) -> None:
+        self._before = (time.process_time(), self._clock.monotonic())
+        self._load = None

@@ -4,19 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .._core.distribution import Distribution
-from .._core.samples import HistogramValue, Kind, Reading, Sample, Scope, Spec
+from .._core.reading import HistogramValue, Kind, Reading, Sample, Scope, Spec
 from ._log import LogReporter
 from ._scheduled import Reporter, ScheduledReporter
+from ._service import Service
 
 if TYPE_CHECKING:
-    from ._config import start_reporters
-    from ._meter_provider import attach_meter_provider
+    from ._config import Reporters, start_reporters
+    from ._meter_provider import Attachment, attach_meter_provider
     from ._otlp import OtlpReporter
     from ._prometheus import PrometheusReporter
     from ._prometheus_collector import PrometheusCollector
     from ._pushgateway import PushgatewayReporter
 
 __all__ = [
+    "Attachment",
     "Distribution",
     "HistogramValue",
     "Kind",
@@ -27,19 +29,23 @@ __all__ = [
     "PushgatewayReporter",
     "Reading",
     "Reporter",
+    "Reporters",
     "Sample",
     "ScheduledReporter",
     "Scope",
+    "Service",
     "Spec",
     "attach_meter_provider",
     "start_reporters",
 ]
 
 _MODULES = {
+    "Attachment": "_meter_provider",
     "OtlpReporter": "_otlp",
     "PrometheusCollector": "_prometheus_collector",
     "PrometheusReporter": "_prometheus",
     "PushgatewayReporter": "_pushgateway",
+    "Reporters": "_config",
     "attach_meter_provider": "_meter_provider",
     "start_reporters": "_config",
 }

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import unquote, urlsplit
 
-from .._core.errors import MetricConfigError
-from .._core.text import printable
+from .._core.messages import MetricConfigError, printable
 
 _muted = threading.local()
 

@@ -1,19 +1,21 @@
-"""Builds one reporter from the settings under `metrics.reporter.<name>.`."""
+"""Builds one reporter, with its filters, from the settings under `metrics.reporter.<name>.`."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from .._core import settings
-from .._core.durations import to_seconds
-from .._core.errors import MetricConfigError, bad_option
-from .._core.registry import MetricRegistry
+from .._core.groups import MetricRegistry
+from .._core.messages import MetricConfigError, bad_option
+from .._core.reading import Kind, Sample
 from ._credentials import split_credentials
-from ._filters import parse_filters
-from ._lifecycle import Service
 from ._log import LogReporter
+from ._naming import FLINK_SCOPE
 from ._scheduled import ScheduledReporter
+from ._service import Keep, Service
 
 ENTRY_POINT_GROUP = "inlong_metrics.reporters"
 
@@ -24,6 +26,7 @@ _COMMON = (
 )
 
 Settings = Mapping[str, Any]
+_FORM = "<scope>[:<name>[,<name>][:<type>[,<type>]]], such as '*:numRecords*:counter,meter'"
 
 
 def build(registry: MetricRegistry, name: str, given: Settings) -> Service:
@@ -32,7 +35,7 @@ def build(registry: MetricRegistry, name: str, given: Settings) -> Service:
     includes, excludes = given.get("filter.includes"), given.get("filter.excludes")
     common: dict[str, Any] = {"name": name, "keep": parse_filters(includes, excludes)}
     if given.get("interval") is not None:
-        common["interval"] = _duration(given, "interval")
+        common["interval"] = settings.duration(given, "interval")
 
     short_name = class_name.rpartition(".")[2].removesuffix("Factory")
     ours = class_name.startswith(("org.apache.flink.", "inlong_metrics.")) or "." not in class_name
@@ -60,12 +63,6 @@ def _refuse_unknown(given: Settings, known: list[str]) -> None:
             meant = settings.nearest(key, known, 0.7)
             hint = f"did you mean {meant!r}?" if meant else f"it has {', '.join(known)}"
             raise MetricConfigError(f"{key}: this reporter has no such setting; {hint}")
-
-
-def _duration(given: Settings, key: str) -> float:
-    # In Flink's configuration a bare number is milliseconds, however YAML typed it.
-    value = given[key]
-    return to_seconds(str(value) if isinstance(value, int | float) else value, key)
 
 
 def _pairs(given: Settings, key: str, between: str, within: str) -> dict[str, str]:
@@ -140,7 +137,7 @@ def _otlp(registry: MetricRegistry, given: Settings, common: dict[str, Any]) -> 
     return OtlpReporter(
         registry,
         endpoint or None,
-        timeout=_duration(given, "exporter.timeout") if "exporter.timeout" in given else None,
+        timeout=settings.duration(given, "exporter.timeout"),
         protocol=protocol,
         temporality=choice("temporality", "cumulative", "delta"),
         headers=_pairs(given, "exporter.headers", ",", "="),
@@ -172,3 +169,60 @@ _BUILT_IN: dict[str, tuple[_Factory, str]] = {
     "OpenTelemetryMetricReporter": _OTLP,
     "OtlpReporter": _OTLP,
 }
+
+
+class _Rule(NamedTuple):
+    scope: re.Pattern[str]
+    name: re.Pattern[str]
+    kinds: set[Kind]
+
+    def matches(self, keys: tuple[str, ...], name: str, kind: Kind) -> bool:
+        scopes = (".".join(keys), ".".join(FLINK_SCOPE + keys))
+        return (
+            kind in self.kinds
+            and self.name.fullmatch(name) is not None
+            and any(map(self.scope.fullmatch, scopes))
+        )
+
+
+def parse_filters(includes: object, excludes: object) -> Keep:
+    included = _rules(includes, "filter.includes")
+    excluded = _rules(excludes, "filter.excludes")
+    if not included and not excluded:
+        return None
+
+    @lru_cache(maxsize=4096)
+    def decide(keys: tuple[str, ...], name: str, kind: Kind) -> bool:
+        wanted = not included or any(rule.matches(keys, name, kind) for rule in included)
+        return wanted and not any(rule.matches(keys, name, kind) for rule in excluded)
+
+    def keep(sample: Sample) -> bool:
+        keys = tuple(key for key, _ in sample.scope.path)
+        return decide(keys, sample.spec.name, sample.spec.kind)
+
+    return keep
+
+
+def _rules(given: object, key: str) -> list[_Rule]:
+    if given is None:
+        return []
+    if isinstance(given, str) or not isinstance(given, Sequence):
+        given = str(given).split(";")
+    return [_rule(str(text).strip(), key) for text in given if str(text).strip()]
+
+
+def _rule(text: str, key: str) -> _Rule:
+    parts = [[item.strip() for item in (part or "*").split(",")] for part in text.split(":")]
+    try:
+        scopes, names, kinds = parts + [["*"]] * (3 - len(parts))
+        return _Rule(
+            _pattern(scopes),
+            _pattern(names),
+            set(Kind) if "*" in kinds else {Kind(kind.lower()) for kind in kinds},
+        )
+    except (ValueError, re.error):
+        raise bad_option(key, text, _FORM) from None
+
+
+def _pattern(alternatives: list[str]) -> re.Pattern[str]:
+    return re.compile("|".join(alternatives).replace("*", ".*"))

@@ -4,15 +4,13 @@ import logging
 import math
 from decimal import Decimal
 
-from .._core.distribution import Distribution
-from .._core.durations import Duration
-from .._core.registry import MetricRegistry
-from .._core.samples import Kind, Reading, Sample, flatten
-from .._core.text import printable
-from ._lifecycle import Keep
+from .._core.distribution import QUANTILES, Distribution
+from .._core.groups import MetricRegistry
+from .._core.messages import printable
+from .._core.reading import Kind, Reading, Sample, flatten
+from .._core.settings import Duration
 from ._scheduled import ScheduledReporter
-
-_QUANTILES = {"p50": 0.5, "p75": 0.75, "p95": 0.95, "p98": 0.98, "p99": 0.99, "p999": 0.999}
+from ._service import Keep
 
 
 class LogReporter(ScheduledReporter):
@@ -86,7 +84,7 @@ def _value(sample: Sample) -> str:
 def _statistics(recent: Distribution) -> str:
     least, greatest = (int(recent.quantile(q)) if recent.size else 0 for q in (0, 1))
     figures = {"mean": recent.mean, "stddev": recent.stddev}
-    figures |= {name: recent.quantile(q) for name, q in _QUANTILES.items()}
+    figures |= {name: recent.quantile(q) for name, q in QUANTILES.items()}
     doubles = ", ".join(f"{name}={java_double(value)}" for name, value in figures.items())
     return f"count={recent.size}, min={least}, max={greatest}, {doubles}"
 

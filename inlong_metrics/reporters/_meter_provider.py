@@ -8,12 +8,13 @@ from typing import Any
 
 from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
 
-from .._core.group import MetricGroup
-from .._core.registry import MetricRegistry
-from .._core.samples import Kind, Sample, Scope, Spec
+from .._core.distribution import MAIN_QUANTILES
+from .._core.groups import MetricRegistry
+from .._core.reading import Kind, Sample, Scope, Spec
+from .._core.tree import Subscription
 from . import _naming as naming
 
-_QUANTILES = {".p50": 0.5, ".p95": 0.95, ".p99": 0.99}
+_QUANTILES = {f".{name}": q for name, q in MAIN_QUANTILES.items()}
 # A meter ignores a second instrument of the same name, so each attachment has its own.
 _attachments = itertools.count(1)
 
@@ -27,28 +28,24 @@ def attach_meter_provider(registry: MetricRegistry, provider: MeterProvider) -> 
 
 
 class Attachment:
+    """The link between a registry and a MeterProvider. `attach_meter_provider` makes one."""
+
     def __init__(self, registry: MetricRegistry, provider: MeterProvider) -> None:
         self._registry = registry
         self._meter = provider.get_meter("inlong_metrics", f"attachment-{next(_attachments)}")
-        self._places = naming.Places(lambda scope: naming.dotted(scope, {}), dict)
+        self._names = naming.SeriesNames(lambda scope: naming.dotted(scope, {}), dict)
         self._created: dict[tuple[str, bool], None] = {}
         self._unread: dict[tuple[str, bool], list[Observation]] = {}
         self._closed = False
-        with registry._lock:
-            registry._watchers.append(self._declare)
-            for _, group in registry._walk():
-                for instrument in group._instruments():
-                    self._declare(group, instrument.spec)
+        self._subscription = Subscription(self._declare)
+        registry.branch.tree.subscribe(self._subscription)
 
     def close(self) -> None:
         """Stop giving values. The SDK cannot remove an instrument."""
-        with self._registry._lock:
-            if self._declare in self._registry._watchers:
-                self._registry._watchers.remove(self._declare)
+        self._registry.branch.tree.unsubscribe(self._subscription)
         self._closed = True
 
-    def _declare(self, group: MetricGroup, spec: Spec) -> None:
-        scope = group._scope()
+    def _declare(self, scope: Scope, spec: Spec) -> None:
         prefix = naming.dotted(scope, {})[0]
         for suffix, is_sum in _streams(spec, scope):
             key = (f"{prefix}.{spec.name}{suffix}", is_sum)
@@ -72,7 +69,7 @@ class Attachment:
             unread: dict[tuple[str, bool], list[Observation]] = {
                 k: [] for k in self._created.copy()
             }
-            for sample, prefix, labels in self._places.of(self._registry.read().samples):
+            for sample, prefix, labels in self._names.of(self._registry.read().samples):
                 values = _values(sample)
                 for suffix, is_sum in _streams(sample.spec, sample.scope):
                     if values[suffix] == values[suffix]:  # An empty window's quantile is NaN.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Generic, TypeVar
 
-from .._core.samples import Path, Sample, Scope, Spec
+from .._core.reading import Path, Sample, Scope, Spec
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ def unique_labels(
     return labels
 
 
-class Places(Generic[T]):
+class SeriesNames(Generic[T]):
     """Works out each group's prefix and labels once, and keeps them while the group lasts.
 
     Two groups that a backend could not tell apart get a `duplicate` label: one repeated series

@@ -8,14 +8,14 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.util.re import parse_env_headers
 
 from .._core import settings
-from .._core.durations import Duration, to_seconds
-from .._core.errors import MetricConfigError, needs_extra
-from .._core.registry import MetricRegistry
-from .._core.samples import Reading
+from .._core.groups import MetricRegistry
+from .._core.messages import MetricConfigError, needs_extra
+from .._core.reading import Reading
+from .._core.settings import Duration, to_seconds
 from ._credentials import muted, split_credentials
-from ._lifecycle import Keep
 from ._otlp_transport import Transport
 from ._scheduled import ScheduledReporter
+from ._service import Keep
 
 with needs_extra("otlp"):
     from ._otlp_encoding import Encoder, Sent

@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.metrics.v1 import metrics_pb2
 
 from .._core.distribution import EMPTY, SCALE, ZERO_BUCKET, Distribution
-from .._core.samples import Kind, Reading, Sample, Scope, Spec
+from .._core.reading import Kind, Reading, Sample, Scope, Spec
 from . import _naming as naming
 
 _REQUEST_BYTES = 1_000_000  # Well below gRPC's default limit of 4 MiB.
@@ -30,7 +30,7 @@ class Encoder:
         self._temporality = metrics_pb2.AggregationTemporality.Value(
             "AGGREGATION_TEMPORALITY_" + ("DELTA" if delta else "CUMULATIVE")
         )
-        self._places = naming.Places(
+        self._names = naming.SeriesNames(
             lambda scope: naming.dotted(scope, labels), _encoded_attributes
         )
 
@@ -38,7 +38,7 @@ class Encoder:
         """Yield requests, each with what to add to `sent` once it has been delivered."""
         now = int(reading.time * 1e9)
         batch = _Batch(self._resource, self._temporality)
-        for sample, prefix, (number_attributes, histogram_attributes) in self._places.of(
+        for sample, prefix, (number_attributes, histogram_attributes) in self._names.of(
             reading.samples
         ):
             spec, scope, value, count, histogram = sample
@@ -88,14 +88,15 @@ class _Batch:
         self.size = 0
         self.sent: Sent = {}
         self._temporality = temporality
-        self._points: dict[tuple[str, Spec, str], Any] = {}
+        self._points: dict[tuple[str, object, str], Any] = {}
         resource_metrics = self.request.resource_metrics.add()
         _add_attributes(resource_metrics.resource, resource)
         self._scope = resource_metrics.scope_metrics.add()
         self._scope.scope.name = "inlong_metrics"
 
     def points(self, prefix: str, spec: Spec, field: str) -> Any:
-        points = self._points.get((prefix, spec, field))
+        key = (prefix, spec[:4], field)
+        points = self._points.get(key)
         if points is None:
             exact = ".exact" if field == "gauge" and spec.kind is Kind.COUNTER else ""
             metric = self._scope.metrics.add(
@@ -107,7 +108,7 @@ class _Batch:
                 data.aggregation_temporality = self._temporality
             if field == "sum":
                 data.is_monotonic = True
-            points = self._points[prefix, spec, field] = data.data_points
+            points = self._points[key] = data.data_points
         return points
 
 

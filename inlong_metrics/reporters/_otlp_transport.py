@@ -8,7 +8,8 @@ enter one step further in.
 from importlib import import_module
 from typing import Any
 
-from .._core.errors import needs_extra
+from .. import _foreign
+from .._core.messages import needs_extra
 from ._credentials import ReportError, muted
 
 _PACKAGE = "opentelemetry.exporter.otlp.proto"
@@ -81,9 +82,7 @@ class Transport:
         import grpc
 
         try:
-            exporter._client.Export(
-                request, metadata=exporter._headers, timeout=self._arguments["timeout"]
-            )
+            _foreign.export_over_grpc(exporter, request, self._arguments["timeout"])
         except grpc.RpcError as error:
             return str(error.code().name)
         return None
@@ -94,10 +93,5 @@ _inherited: list[Any] = []
 
 
 def _over_http(exporter: Any, request: Any) -> str | None:
-    if hasattr(exporter, "_client"):
-        result = exporter._client.export(request.SerializeToString())
-        if result.success:
-            return None
-        return f"HTTP {result.status_code}" if result.status_code else "no answer"
-    response = exporter._export(request.SerializeToString())
-    return None if response.ok else f"HTTP {response.status_code}"
+    accepted, status = _foreign.export_over_http(exporter, request.SerializeToString())
+    return None if accepted else f"HTTP {status}" if status else "no answer"

@@ -1,19 +1,26 @@
-"""An HTTP endpoint for Prometheus to scrape."""
+"""An HTTP endpoint for Prometheus to scrape, which slow or abandoned connections cannot block."""
 
+import errno
+import os
+import re
+import socket
+import socketserver
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from prometheus_client import CollectorRegistry, MetricsHandler
 from prometheus_client.metrics_core import Metric
 
-from .._core.durations import Duration
-from .._core.registry import MetricRegistry
-from ._http_server import Server, parse_ports
-from ._lifecycle import Keep, Service
+from .._core.groups import MetricRegistry
+from .._core.messages import bad_option
+from .._core.settings import Duration
 from ._prometheus_collector import PrometheusCollector
+from ._service import Keep, Service
 
 _POLL_SECONDS = 0.2
+MAX_CONNECTIONS = 128
 
 
 class PrometheusReporter(Service):
@@ -51,18 +58,18 @@ class PrometheusReporter(Service):
             raise RuntimeError("the reporter has no port until it is started")
         return self._port
 
-    def _start(self) -> None:
-        reporter = self
+    def _start(self) -> "Server":
+        health, collector, seconds = self._health, self._collector, self.timeout
 
         class Guarded:
             def collect(self) -> Iterable[Metric]:
-                with reporter._reporting():
-                    return reporter._collector.collect()
+                with health.reporting():
+                    return collector.collect()
                 raise _Unreadable
 
         class Handler(MetricsHandler):
             registry = CollectorRegistry()
-            timeout = reporter.timeout
+            timeout = seconds
 
             def do_GET(self) -> None:
                 try:
@@ -74,23 +81,87 @@ class PrometheusReporter(Service):
                 pass
 
         Handler.registry.register(Guarded())
-        server = self._server = Server.bind_first_free(self.host, self._ports, Handler)
+        server = Server.bind_first_free(self.host, self._ports, Handler)
         self._port = server.server_address[1]
         name = f"inlong-metrics-{self.name}"
         threading.Thread(
             target=server.serve_forever, args=(_POLL_SECONDS,), name=name, daemon=True
         ).start()
-
-    def _ask_to_stop(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
-
-    def _await_stop(self, seconds: float) -> None:
-        """Nothing is left to send: Prometheus pulls."""
-
-    def _leave_to_parent(self) -> None:
-        self._server.leave_to_parent()
+        return server
 
 
 class _Unreadable(Exception):
     """An empty page would pass for a healthy target that has no series."""
+
+
+def parse_ports(port: int | str) -> list[range]:
+    """Read `9249`, `9249-9260` or `9250-9252,9300`. Port 0 asks for any free one."""
+    ranges = []
+    for part in str(port).split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,5})\s*(?:-\s*([0-9]{1,5})\s*)?", part)
+        if not found or not int(found[1]) <= int(found[2] or found[1]) < 65536:
+            raise bad_option(
+                "port", port, "a port or rising ranges, such as 9249 or 9250-9260,9300"
+            )
+        ranges.append(range(int(found[1]), int(found[2] or found[1]) + 1))
+    return ranges
+
+
+class Server(socketserver.ThreadingTCPServer):
+    """A thread for each connection. Past `MAX_CONNECTIONS`, the oldest is cut off."""
+
+    daemon_threads = True
+    block_on_close = False
+    request_queue_size = MAX_CONNECTIONS
+    allow_reuse_address = os.name != "nt"  # On Windows it would let two servers share a port.
+
+    def __init__(self, host: str, port: int, handler: Any) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._connections: dict[socket.socket, None] = {}
+        super().__init__((host, port), handler)
+
+    @classmethod
+    def bind_first_free(cls, host: str, ports: list[range], handler: Any) -> "Server":
+        for port in (port for numbers in ports for port in numbers):
+            try:
+                return cls(host, port, handler)
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    message = f"cannot listen on {host} port {port}: {error.strerror}"
+                    raise OSError(error.errno, message) from None
+        tried = ",".join(f"{r[0]}-{r[-1]}" if len(r) > 1 else str(r[0]) for r in ports)
+        raise OSError(errno.EADDRINUSE, f"no free port in {tried} on {host}; give a wider range")
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self._connections[request] = None
+        self._cut_off(list(self._connections)[:-MAX_CONNECTIONS])
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        self._connections.pop(request, None)
+        super().shutdown_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that hangs up is no reason for a traceback."""
+
+    def server_close(self) -> None:
+        super().server_close()
+        self._cut_off(list(self._connections))
+
+    def ask_to_stop(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def await_stop(self, seconds: float) -> None:
+        """Nothing is left to send: Prometheus pulls."""
+
+    def leave_to_parent(self) -> None:
+        for inherited in [self.socket, *self._connections]:
+            if (descriptor := inherited.detach()) >= 0:
+                socket.close(descriptor)
+
+    def _cut_off(self, connections: list[socket.socket]) -> None:
+        for connection in connections:
+            self._connections.pop(connection, None)
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)

@@ -11,18 +11,17 @@ from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample as Point
 from prometheus_client.utils import floatToGoString
 
-from .._core.distribution import Distribution
-from .._core.errors import bad_option
-from .._core.registry import MetricRegistry
-from .._core.samples import Kind, Reading, Sample, Scope
+from .._core.distribution import QUANTILES, Distribution
+from .._core.groups import MetricRegistry
+from .._core.messages import bad_option
+from .._core.reading import Kind, Reading, Sample, Scope
 from . import _naming as names
-from ._lifecycle import Keep, select
+from ._service import Keep, select
 
 NAMINGS = ("inlong", "flink")
 
 _POWERS = range(-10, 21)
 _BOUNDS = [*(floatToGoString(2.0**power) for power in _POWERS), "+Inf"]  # type: ignore[no-untyped-call]
-_QUANTILES = (0.5, 0.75, 0.95, 0.98, 0.99, 0.999)
 _TYPES = {
     "inlong": {Kind.COUNTER: "counter", Kind.HISTOGRAM: "histogram"},
     "flink": {Kind.HISTOGRAM: "summary"},
@@ -63,7 +62,7 @@ class PrometheusCollector(Collector):
         self._naming = naming
         self._labels = [(key, str(value)) for key, value in (labels or {}).items()]
         self._keep = keep
-        self._places = names.Places(self._describe_scope, lambda labels: labels)
+        self._names = names.SeriesNames(self._describe_scope, lambda labels: labels)
         self._claims: dict[tuple[_FamilyKey, str], str] = {}
 
     def describe(self) -> Iterable[Metric]:
@@ -71,11 +70,13 @@ class PrometheusCollector(Collector):
         return []
 
     def collect(self) -> Iterable[Metric]:
+        """Take a reading, and return its metric families."""
         return self.families(select(self._registry.read(), self._keep))
 
     def families(self, reading: Reading) -> list[Metric]:
+        """Return the metric families of a reading that you have taken."""
         grouped: dict[_FamilyKey, _Members] = {}
-        for sample, prefix, labels in self._places.of(reading.samples):
+        for sample, prefix, labels in self._names.of(reading.samples):
             key = (prefix, sample[0][0], sample[0][1])
             if (members := grouped.get(key)) is None:
                 members = grouped[key] = []
@@ -138,7 +139,7 @@ class PrometheusCollector(Collector):
                 if exposed == "summary":
                     rows = [
                         (name, {**labels, "quantile": str(q)}, recent.quantile(q))
-                        for q in _QUANTILES
+                        for q in QUANTILES.values()
                     ]
                 else:
                     counts = zip(_BOUNDS, _cumulative(lifetime), strict=True)

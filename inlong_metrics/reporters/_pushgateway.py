@@ -10,14 +10,14 @@ from typing import Any
 from prometheus_client import delete_from_gateway, push_to_gateway
 from prometheus_client.exposition import default_handler
 
-from .._core.durations import Duration, to_seconds
-from .._core.errors import bad_option
-from .._core.registry import MetricRegistry
-from .._core.samples import Path, Reading, Sample
+from .._core.groups import MetricRegistry
+from .._core.messages import bad_option
+from .._core.reading import Reading, Sample
+from .._core.settings import Duration, to_seconds
 from ._credentials import basic_header, split_credentials
-from ._lifecycle import Keep
 from ._prometheus_collector import PrometheusCollector
 from ._scheduled import ScheduledReporter
+from ._service import Keep
 
 _CLOSED_GROUPS_STAY_SECONDS = 300
 
@@ -82,7 +82,7 @@ class _Pusher:
         self._headers = headers
         self._delete_on_close = delete_on_close
         self._max_series = max_series
-        self._closed: dict[tuple[Path, str], tuple[float, Sample]] = {}
+        self._closed: dict[tuple[object, str], tuple[float, Sample]] = {}
         self._pid = os.getpid()
 
     def report(self, reading: Reading) -> None:
@@ -102,7 +102,7 @@ class _Pusher:
         if not self._closed and not reading.closed:
             return reading.samples
         now = time.monotonic()
-        present = {sample.scope.path for sample in reading.samples}
+        present = {sample.scope[:2] for sample in reading.samples}
         kept = [
             (key, entry)
             for key, entry in self._closed.items()
@@ -111,7 +111,7 @@ class _Pusher:
         self._closed = dict(kept)
         for sample in reading.samples:
             if sample.scope in reading.closed:
-                self._closed[sample.scope.path, sample.spec.name] = (now, sample)
+                self._closed[sample.scope[:2], sample.spec.name] = (now, sample)
         return (*(sample for _, (_, sample) in kept), *reading.samples)
 
     def _arguments(self) -> dict[str, Any]:

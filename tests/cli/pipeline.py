@@ -42,7 +42,7 @@ class Subtask:
         self.queue = deque([self.clock.wall() - self.age] * self.backlog)
         self.arrived, self.read, self.buffer, self.completions = 0, 0, [], deque()
         self.open(None, None)
-        self.clock.subscribe(self)
+        self.clock.subscribe(self._tick)
 
     def open(self, source_state, sink_state):
         self.source = SourceExactlyMetric(option("in"), self.group, source_state)

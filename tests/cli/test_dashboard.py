@@ -1,6 +1,5 @@
 import json
 import re
-import time
 
 import pytest
 
@@ -55,7 +54,9 @@ def everything(registry, state):
     sink.table("db", "t").invoke(1, 1)
     sink.topic("t").invoke(1, 1)
     for names, path in PLACES.items():
-        group = cdc.group._descend(tuple(path)) if path else cdc.group
+        group = cdc.group
+        for key, value in path:
+            group = group.add_group(key, value)
         for name in names.split():
             getattr(group, catalog.SPECS[name].kind.value)(name)
     return cdc, sink
@@ -90,7 +91,8 @@ def test_every_query_finds_data_in_a_real_prometheus_and_a_restore_is_no_spike(
         for _, title, query in queries(dashboard):
             by_title.setdefault(title, query)
         eventually(lambda: server.value(by_title["Records, restored state included"]) == 10**9 + 1)
-        time.sleep(0.5)
+        scraped = server.value("timestamp(up)")
+        eventually(lambda: server.value("timestamp(up)") > scraped)
         assert server.value(by_title["Records per second"]) < 1
         assert server.value(f"max({by_title['Dirty records per second']}) or vector(0)") < 1
     process.close()

@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inlong_metrics import (
+    AuditPacket,
+    AuditRow,
     CdcExactlyMetric,
     ManualClock,
     MetricOption,
@@ -17,7 +19,6 @@ from inlong_metrics import (
     SourceExactlyMetric,
 )
 from inlong_metrics._connector.audit import ledger, wire
-from inlong_metrics._connector.audit.packets import Packet, Row
 from tests.support.audit_server import FAULTS, AuditServer
 from tests.support.helpers import eventually, free_port, option
 
@@ -49,7 +50,9 @@ def complete(metric, checkpoint_id):
 
 def test_frames_are_inlongs_bytes():
     gc.collect()
-    packet = Packet(1, 1700000041234, "127.0.0.1", "g", "s", (Row(1699999980000, 7, 3, 30, -2),))
+    packet = AuditPacket(
+        1, 1700000041234, "127.0.0.1", "g", "s", (AuditRow(1699999980000, 7, 3, 30, -2),)
+    )
     assert wire.request_frame(packet, 5).hex() == (
         "0000004f0802124b080512170a093132372e302e302e311a013120929298ffbc3128011a2e08e0b394ffbc31"
         "1201671a01732201372803301e38feffffffffffffffff0142022d3148ffffffffffffffffff01"
@@ -191,7 +194,7 @@ def test_runaway_data_times_stay_bounded(server):
     source = audited(server)
     for minute in range(130_000):
         source.output_metrics(1, 1, T0 + 60_000 * minute)
-    assert sum(map(len, source._minutes.parts())) <= 20_000
+    assert sum(map(len, source.node.traffic.channel.minutes.parts())) <= 20_000
     assert source.values()["auditBacklogRows"] <= ledger.MAX_BACKLOG_ROWS
 
 

@@ -113,7 +113,7 @@ def test_a_restore_keeps_totals_and_causes_no_spike(source):
     source.group.add_group("country", "NZ").counter("orders").inc(3)
     with source.snapshot(1):
         copy = restored(SourceExactlyMetric, source)
-    copy.group._registry.clock.advance(5)
+    copy.node.metrics.clock.advance(5)
     values = copy.values()
     assert (values["numRecordsIn"], values["numRecordsInForMeter"]) == (600, 0)
     assert (values["numRecordsInPerSecond"], values["checkpointCompletionRate"]) == (0, 0)
@@ -142,6 +142,30 @@ def test_rescaling_shares_as_java_does(old, expected):
     states = [MetricState({(): {"numRecordsIn": 10 * (n + 1)}}) for n in range(old)]
     shares = MetricState.redistribute(states, len(expected))
     assert [share and share.totals[()]["numRecordsIn"] for share in shares] == expected
+
+
+@given(st.integers(1, 6), st.integers(1, 8))
+def test_after_a_rescale_each_subtask_has_counted_each_checkpoint_once(before, after):
+    def node(state=None):
+        return SourceExactlyMetric(option(), MetricRegistry(clock=ManualClock()), state)
+
+    old = [node() for _ in range(before)]
+    for source in old:
+        source.output_metrics(7, 0)
+        source.group.add_group("own").counter("numSnapshotCreate").inc()
+        for checkpoint_id in range(12):
+            snapshots(source, checkpoint_id)
+            end = (
+                source.notify_checkpoint_aborted
+                if checkpoint_id < 2
+                else source.notify_checkpoint_complete
+            )
+            end(checkpoint_id)
+    new = [node(state) for state in MetricState.redistribute([s.state() for s in old], after)]
+    assert [checkpoints(source) for source in new] == [[12, 0, 10, 2, 0]] * after
+    assert {source.values()["numRestarts"] for source in new} == {1}
+    for name, each in (("numRecordsIn", 7), ("own.numSnapshotCreate", 1)):
+        assert sum(source.values().get(name, 0) for source in new) == each * before
 
 
 NAMES = st.sampled_from(["a.b", "a", "b", "a&b=c", 'q"\\', "订单", " ", "null"])
@@ -185,6 +209,14 @@ def test_version_1_opens_whole(registry):
     assert (values["numBytesIn"], values["database.db.table.a.b.numRecordsIn"]) == (30, 2)
     assert (values["cache.hits"], values["readPhase.1.readPhaseTimestamp"]) == (4, 1700000000000)
     assert (cdc.state().totals, cdc.state().audit) == (state.totals, state.audit)
+
+
+def test_a_run_with_metrics_off_hands_state_on_as_it_came(registry):
+    off = CdcExactlyMetric(None, registry, MetricState.from_json(VERSION_1))
+    off.output_metrics(5, 5)
+    off.begin_stream()
+    with off.snapshot(1):
+        assert off.state().to_json() == VERSION_1
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from inlong_metrics import (
     SinkExactlyMetric,
     SourceExactlyMetric,
 )
-from inlong_metrics._connector.dirty import formats
+from inlong_metrics._connector import dirty_sinks as formats
 from tests.support.helpers import option
 
 

@@ -2,15 +2,27 @@ import asyncio
 import functools
 import inspect
 import json
+import pickle
+import traceback
+from contextlib import nullcontext
 from decimal import Decimal
+from unittest.mock import Mock
 
 import cloudpickle
+import numpy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inlong_metrics import ManualClock, MetricRegistry, SourceExactlyMetric
-from tests.support.helpers import option
+from inlong_metrics import (
+    SKIPPED,
+    ManualClock,
+    MetricRegistry,
+    SinkExactlyMetric,
+    SourceExactlyMetric,
+    estimate_size,
+)
+from tests.support.helpers import option, run_python
 
 
 def counts(source):
@@ -65,16 +77,14 @@ def test_lag_is_the_newest_duration_however_it_was_recorded(source, clock):
     assert source.values()["numDeserializeSuccess"] == 2
 
 
-def test_nested_timings_are_each_right(source, clock):
+def test_nested_timings_are_each_right(registry, source, clock):
     @source.wrap_deserialize
     def decode(depth):
         clock.advance(1)
         return depth and decode(depth - 1)
 
     decode(2)
-    (histogram,) = [
-        s.histogram for s in source.group._registry.read().samples if s.since_start and s.histogram
-    ]
+    (histogram,) = [s.histogram for s in registry.read().samples if s.since_start and s.histogram]
     assert histogram.lifetime.total == 1000 + 2000 + 3000
 
 
@@ -94,6 +104,24 @@ def injects(fn):
     return wrapper
 
 
+SCALE = numpy.array([1, 2])
+
+
+def echo(raw):
+    return raw
+
+
+class Proxy:
+    def __init__(self, answer):
+        self.answer = answer
+
+    def __getattr__(self, name):
+        return self.answer(self)
+
+    def __call__(self, raw):
+        return raw
+
+
 @pytest.mark.parametrize(
     ("fn", "args", "keywords"),
     [
@@ -105,6 +133,15 @@ def injects(fn):
         (lambda *args: args, ("123", 4), {}),
         (lambda raw=None: raw, (), {"raw": "123"}),
         (lambda bytes, len, _start: len, ("123", 1, 2), {}),
+        (lambda result, start: (result, start), (), {"start": 1, "result": "123"}),
+        (lambda clock, fn=1, *, second: (clock, fn, second), ("123",), {"second": 2, "fn": 3}),
+        (lambda raw, **more: more, ("123",), {"second": 2}),
+        (lambda raw, a, b: (a, b), ("123", 1), {"b": 2}),
+        (lambda raw, a=1, b=2: (a, b), ("123",), {"b": 3}),
+        (lambda raw, scale=SCALE: scale.sum(), ("123",), {}),
+        (Mock(spec=echo, return_value=1), ("123",), {}),
+        (Proxy(lambda proxy: proxy), ("123",), {}),
+        (Proxy(lambda proxy: 7), ("123",), {}),
         (json.loads, ("1.5",), {"parse_float": Decimal}),
         (functools.partial(json.loads, parse_int=str), ("123",), {}),
         (bytes.decode, (b"123", "ascii"), {}),
@@ -114,6 +151,7 @@ def injects(fn):
         (passes_through(lambda raw: raw), (), {"raw": "123"}),
         (injects(lambda raw, client: client), ("123",), {}),
     ],
+    ids=lambda _: "",
 )
 def test_any_signature_is_forwarded_and_its_first_argument_sized(source, fn, args, keywords):
     assert source.wrap_deserialize(fn)(*args, **keywords) == fn(*args, **keywords)
@@ -309,3 +347,189 @@ def test_a_function_holding_our_objects_survives_cloudpickle_and_starts_at_zero(
         assert counts(copy_source) == (600, 0, 600, 1200)
         assert {s.spec.name: s.value for s in copy_registry.read().samples}["own"] == 5
     assert counts(source) == (1, 0, 1, 1)
+
+
+def run_to_the_end(call):
+    async def collect(items):
+        return [item async for item in items].pop()
+
+    result = call()
+    if inspect.isasyncgen(result):
+        result = collect(result)
+    if inspect.iscoroutine(result):
+        return asyncio.run(result)
+    return next(iter(list(result))) if inspect.isgenerator(result) else result
+
+
+def hooks_of_every_shape(work):
+    """Return each hook, and how to call its wrapper with a record."""
+
+    async def waiting(raw):
+        return work(raw)
+
+    async def waiting_method(self, raw):
+        return work(raw)
+
+    async def waiting_with_options(raw, *, strict=False):
+        return work(raw)
+
+    def yielding(raw):
+        yield work(raw)
+
+    async def waiting_and_yielding(raw):
+        yield work(raw)
+
+    plain = [lambda raw: work(raw), lambda raw, strict=False: work(raw), lambda *args: work(*args)]
+    methods = [
+        lambda self, raw: work(raw),
+        lambda self, raw, strict=False: work(raw),
+        waiting_method,
+    ]
+    return [
+        *(
+            (hook, ())
+            for hook in (*plain, waiting, waiting_with_options, yielding, waiting_and_yielding)
+        ),
+        *((hook, (None,)) for hook in methods),
+    ]
+
+
+@given(
+    st.integers(0, 9),
+    st.lists(
+        st.text(max_size=3) | st.binary(max_size=3) | st.just("\ud800é") | st.just(12), max_size=6
+    ),
+    st.sampled_from([{}, {"rows": lambda _: 1}, {"size": estimate_size}]),
+)
+def test_every_shape_of_wrapper_counts_alike(shape, records, extractors):
+    clock = ManualClock()
+    registry = MetricRegistry(clock=clock)
+    source, sink = (
+        SourceExactlyMetric(option(), registry),
+        SinkExactlyMetric(option("out"), registry),
+    )
+
+    def work(raw):
+        clock.advance(0.25)
+        return 1 / bool(raw)
+
+    hook, before = hooks_of_every_shape(work)[shape]
+    wrappers = [source.wrap_deserialize(hook, **extractors), sink.wrap_write(hook, **extractors)]
+    for wrapper in [*wrappers, sink.wrap_serialize(hook)]:
+        for record in records:
+            with nullcontext() if record else pytest.raises(ZeroDivisionError):
+                assert run_to_the_end(functools.partial(wrapper, *before, record)) == 1
+    good = [record for record in records if record]
+    bad, size = len(records) - len(good), sum(map(estimate_size, good))
+    assert (counts(source), written(sink)) == (
+        (len(good), bad, len(good), size),
+        (len(good), size, bad),
+    )
+    values = {**source.values(), **sink.values()}
+    assert (values["numSerializeSuccess"], values["numSerializeError"]) == (len(good), bad)
+    for name in ("deserializeTimeLag", "serializeTimeLag", "currentSendTime"):
+        assert values[name] == 250 * bool(good)
+
+
+@pytest.mark.parametrize("shape", range(10))
+def test_no_shape_of_wrapper_holds_more_than_a_buffer_of_timings(source, shape):
+    hook, before = hooks_of_every_shape(len)[shape]
+    wrapper = functools.partial(source.wrap_deserialize(hook), *before, "abc")
+    if inspect.iscoroutinefunction(hook) or inspect.isasyncgenfunction(hook):
+        for buffer in (source.node.timer.calls, source.node.timer.record_calls):
+            buffer.value[1] = iter(range(9))  # An event loop for each of 2,048 calls is too slow.
+        calls, most = 15, 5
+    else:
+        calls, most = 2100, 52
+    for _ in range(calls):
+        run_to_the_end(wrapper)
+    timer = source.node.timer
+    assert len(timer.calls.value[3:] + timer.record_calls.value[3:]) == most
+    assert counts(source) == (calls, 0, calls, 3 * calls)
+
+
+def test_a_wrapper_keeps_what_its_hook_offers(source):
+    decode = source.wrap_deserialize(functools.lru_cache(json.loads))
+    assert [decode("1"), decode("1")] == [1, 1]
+    assert (decode.cache_info().hits, decode.__name__, decode.__doc__) == (
+        1,
+        "loads",
+        json.loads.__doc__,
+    )
+
+
+def test_a_traceback_shows_the_wrappers_own_source(source):
+    with pytest.raises(ValueError, match="invalid literal") as raised:
+        source.wrap_deserialize(lambda raw: int(raw))("x")
+    assert "result = fn(record)" in [frame.line for frame in traceback.extract_tb(raised.tb)]
+
+
+@pytest.mark.parametrize(
+    "hook", [json.loads, echo, str.strip, functools.partial(json.loads, strict=False)]
+)
+def test_plain_pickle_copies_a_wrapper_with_its_source(hook):
+    source = SourceExactlyMetric(option(), MetricRegistry())
+    decode = source.wrap_deserialize(hook, size=len)
+    decode("1")
+    copy, copy_source = pickle.loads(pickle.dumps([decode, source]))
+    again = pickle.loads(pickle.dumps(copy))
+    assert copy("123") == again("123") == hook("123")
+    assert (counts(source), counts(copy_source)) == ((1, 0, 1, 1), (1, 0, 1, 3))
+
+
+POOL = """
+import json, multiprocessing
+from inlong_metrics import MetricOption, MetricRegistry, SourceExactlyMetric
+
+source = SourceExactlyMetric(MetricOption.parse("a=1"), MetricRegistry())
+
+@source.wrap_deserialize
+def decorated(raw):
+    return source.values()["numRecordsIn"]
+
+def rebound(raw):
+    return source.values()["numRecordsIn"]
+
+rebound = source.wrap_deserialize(rebound)
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        hooks = [source.wrap_deserialize(json.loads), decorated, rebound, rebound]
+        print([pool.apply(hook, ["42"]) for hook in hooks])
+"""
+
+
+def test_wrappers_go_to_a_spawned_pool(tmp_path):
+    (tmp_path / "pool.py").write_text(POOL)
+    assert run_python(tmp_path / "pool.py").stdout == "[42, 0, 1, 2]\n"
+
+
+@pytest.mark.parametrize("closes", [True, False])
+def test_a_method_wrapped_again_in_each_open_counts_once(closes):
+    class Reader:
+        def open(self):
+            skipping = option(**{"dirty.ignore": True})
+            self.source = SourceExactlyMetric(skipping, MetricRegistry(clock=ManualClock()))
+            self.parse = self.source.wrap_deserialize(self.parse)
+
+        def parse(self, raw):
+            return int(raw)
+
+    reader = Reader()
+    for _ in range(3):
+        reader.open()
+        assert [reader.parse("12"), reader.parse("x")] == [12, SKIPPED]
+        assert counts(reader.source) == (1, 1, 1, 2)
+        assert inspect.ismethod(reader.parse.__wrapped__)
+        if closes:
+            reader.source.close()
+
+
+def test_wrappers_of_other_hooks_and_nodes_stay_on_and_a_skipped_record_is_no_success(
+    registry, sink
+):
+    source = SourceExactlyMetric(option("in", **{"dirty.ignore": True}), registry)
+    other = SourceExactlyMetric(option("other"), registry)
+    decode = other.wrap_deserialize(sink.wrap_write(source.wrap_deserialize(lambda raw: int(raw))))
+    assert [decode("12"), decode("x")] == [12, SKIPPED]
+    assert (counts(source), counts(other), written(sink)) == ((1, 1, 1, 2), (1, 0, 1, 2), (1, 2, 0))

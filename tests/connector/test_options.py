@@ -1,4 +1,5 @@
 import pickle
+from datetime import timedelta
 
 import attrs
 import pytest
@@ -126,6 +127,11 @@ def test_audit_options():
 def test_a_bad_value_names_its_key(key, value):
     with pytest.raises(MetricConfigError, match=f"^{key}: cannot use .*; expected"):
         option(**{"dirty.side-output.enable": "true", key: value})
+
+
+@pytest.mark.parametrize("timeout", [5000, "5000", 5000.0, "5 s", timedelta(seconds=5)])
+def test_a_bare_number_is_milliseconds_however_it_is_typed(timeout):
+    assert option(**{HOSTS: "h:1", "metrics.audit.close.timeout": timeout}).audit.close_timeout == 5
 
 
 @pytest.mark.parametrize("labels", [None, "groupId=g", f"groupId=g&streamId={'s' * 256}"])

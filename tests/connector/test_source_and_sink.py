@@ -197,7 +197,8 @@ def test_wrong_constructor_arguments(registry):
 
 @pytest.mark.parametrize("kind", [SourceExactlyMetric, SinkExactlyMetric, CdcExactlyMetric])
 def test_every_method_works_with_no_option(registry, kind):
-    metric = kind(None, registry, MetricState({(): {"numRecordsIn": 1}}))
+    saved = MetricState({(): {"numRecordsIn": 1}}, {"1": 5}, 2)
+    metric = kind(None, registry, saved)
     metric.group.add_group("a").counter("c").inc()
     examples = {"fn": len, "database": "d", "table": "t", "topic": "t"}
     with metric.snapshot(1):
@@ -208,8 +209,8 @@ def test_every_method_works_with_no_option(registry, kind):
                     *(examples.get(p.name, 1) for p in parameters if p.default is p.empty)
                 )
                 assert result is len or not name.startswith("wrap_")
-    assert (metric.values(), metric.state(), registry.read().samples) == ({}, MetricState(), ())
-    assert not registry._followers
+    assert (metric.values(), metric.state(), registry.read().samples) == ({}, saved, ())
+    assert not registry.branch.tree._ticking
 
 
 class Opaque:

@@ -77,7 +77,7 @@ def test_the_cap_stops_runaway_labels_and_node_totals_stay_exact(clock, caplog):
 
     samples = registry.read().samples
     assert len(samples) < 260
-    assert len(registry._walk()) < 260
+    assert len(registry.branch.tree.walk(registry.branch)) < 260
     assert [
         s.value for s in samples if s.spec.name == "numRecordsIn" and len(s.scope.path) == 3
     ] == [
@@ -109,5 +109,6 @@ def test_nodes_open_and_close_on_their_own_and_leave_nothing(toggles):
             assert node.state().totals == {(): {"numRecordsIn": 1}}
     for node in nodes.values():
         node.close()
-    assert (registry._series, registry._groups, registry._followers) == (0, 0, {})
-    assert not registry._children
+    tree = registry.branch.tree
+    assert (tree._series_count, tree._group_count, tree._ticking, tree._nodes) == (0, 0, {}, {})
+    assert not tree._attached

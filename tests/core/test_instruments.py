@@ -1,6 +1,5 @@
 import math
 import statistics
-import time
 from datetime import timedelta
 
 import numpy
@@ -10,7 +9,8 @@ from hypothesis import strategies as st
 
 from inlong_metrics import ManualClock, MetricConfigError, MetricRegistry
 from inlong_metrics._core import distribution
-from inlong_metrics._core.durations import to_seconds
+from inlong_metrics._core.settings import to_seconds
+from tests.support.helpers import eventually
 
 BAD_AMOUNTS = [-1, 1.5, "1", None, math.nan, math.inf, [1], numpy.int8(-1)]
 
@@ -68,8 +68,7 @@ def test_the_real_clock_moves_a_meter_that_nobody_reads():
     meter = MetricRegistry().add_group("a")
     marked = meter.meter("m")
     marked.mark(60)
-    time.sleep(6.2)
-    assert marked.rate == 1.0
+    eventually(lambda: marked.rate == 1.0)
 
 
 @pytest.mark.parametrize("value", [-1, -0.5, math.nan, math.inf, "1", None, 10**400], ids=range(7))

@@ -57,7 +57,7 @@ class Troublemaker(MapFunction):
 
     def snapshot_state(self, checkpoint_id):
         if once(f"{self.folder}/stall"):
-            time.sleep(5)
+            eventually(Path(self.folder, "go on").exists, timeout=60)
         if once(f"{self.folder}/fail"):
             raise OSError("the flush failed")
         self.sink.invoke(self.buffered, 0)

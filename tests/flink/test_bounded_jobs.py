@@ -9,7 +9,7 @@ from pyflink.common import Types
 from pyflink.datastream import FlatMapFunction, MapFunction, OutputTag
 from pyflink.table import StreamTableEnvironment
 
-from inlong_metrics import flink
+from inlong_metrics import __version__, flink
 from tests.flink import jobs
 from tests.flink.jobs import labels
 from tests.support.audit_server import AuditServer
@@ -112,9 +112,10 @@ class Stranger(MapFunction):
     """Reaches the companion's port before the stage does, without its token."""
 
     def open(self, context):
-        port, token = context.get_job_parameter("inlong-metrics:source:in", "").split()
+        token, port = context.get_job_parameter("inlong-metrics:source:in", "").split("@")
         self.connections = [socket.create_connection(("127.0.0.1", int(port))) for _ in range(2)]
-        self.connections[0].sendall(len(token).to_bytes(4, "big") + b"x" * len(token))
+        hello = json.dumps({"version": __version__, "type": "hello", "token": token[::-1]}).encode()
+        self.connections[0].sendall(len(hello).to_bytes(4, "big") + hello)
         self.port = int(port)
 
     def map(self, line):
@@ -130,3 +131,20 @@ def test_the_channel_admits_only_its_own_worker():
     env = jobs.environment(jobs.settings("process", 1))
     rows = flink.deserialize(jobs.lines_of(env, [1]).map(Stranger()), json.loads, labels("in"))
     assert [row["id"] for row in rows.execute_and_collect()] == [1]
+
+
+def test_a_worker_on_another_release_says_so(monkeypatch):
+    monkeypatch.setenv("_python_worker_execution_mode", "process")
+    monkeypatch.setattr("inlong_metrics.flink._functions.VERSION", "9.9")
+    env = jobs.environment(jobs.settings("process", 1))
+    flink.deserialize(jobs.lines_of(env, [1]), json.loads, labels("in"))
+    with pytest.raises(Exception, match=f"built with inlong-metrics 9.9, but .* has {__version__}"):
+        env.execute()
+
+
+def test_values_that_stop_coming_fail_the_job(monkeypatch, tmp_path):
+    monkeypatch.setattr("inlong_metrics.flink._changes._figures", lambda sample: {"kind": "odd"})
+    env = jobs.environment(jobs.settings("process", 1))
+    flink.deserialize(jobs.watched_lines(env, tmp_path), json.loads, labels("in"))
+    with pytest.raises(Exception, match="metrics stopped updating"):
+        env.execute()

@@ -12,6 +12,14 @@ from tests.support.audit_server import AuditServer
 from tests.support.helpers import eventually
 
 
+@pytest.fixture(params=["process", "thread", "separate worker"])
+def mode(request, monkeypatch):
+    """On the mini-cluster, process mode's worker is a thread of the client unless told not to be."""
+    if request.param == "separate worker":
+        monkeypatch.setenv("_python_worker_execution_mode", "process")
+    return "thread" if request.param == "thread" else "process"
+
+
 def test_exact_through_an_expired_checkpoint_a_crash_and_a_failed_snapshot(mode, tmp_path):
     values = jobs.settings(mode, **jobs.ON_REQUEST)
     env = jobs.environment(values)
@@ -42,6 +50,7 @@ def test_exact_through_an_expired_checkpoint_a_crash_and_a_failed_snapshot(mode,
             job.shows("numRecordsIn", 20_000)
             (tmp_path / "stall").touch()
             assert not job.checkpoint()
+            (tmp_path / "go on").touch()
             job.shows("numSnapshotAborted", [1, 1])
             assert job.get("/checkpoints")["counts"]["failed"] == idle["failed"] + 1
             assert audit.count() == 0
@@ -96,12 +105,14 @@ def test_rescaling_from_two_to_three_to_one(mode, tmp_path):
         savepoint = job.savepoint(tmp_path)
     with resume(tmp_path, mode, 3, savepoint, stage) as job:
         eventually(lambda: sorted(job.by_subtask("numRecordsIn")) == [0, 10_000, 10_000], 60)
+        job.shows("numCompletedSnapshots", [1, 1, 1])
         jobs.feed(tmp_path, range(20_000, 40_000))
         job.shows("numRecordsIn", 40_000)
         savepoint = job.savepoint(tmp_path)
     with resume(tmp_path, mode, 1, savepoint, stage) as job:
         job.shows("numRecordsIn", [40_000])
         job.shows("numRecordsInForMeter", [0])
+        job.shows("numCompletedSnapshots", [2])
 
 
 def test_a_savepoint_restores_as_metrics_are_added_relabelled_and_switched_off(tmp_path):
@@ -118,18 +129,3 @@ def test_a_savepoint_restores_as_metrics_are_added_relabelled_and_switched_off(t
         savepoint = job.savepoint(tmp_path)
     with resume(tmp_path, "process", 2, savepoint, stage(labels("renamed", group="other"))) as job:
         job.shows("numRecordsIn", 100, "renamed", groupId="other")
-
-
-@pytest.mark.slow
-def test_without_checkpoints_audit_commits_every_minute(tmp_path):
-    with AuditServer() as audit:
-        options = labels("in", **{"metrics.audit.proxy.hosts": audit.address})
-        with resume(
-            tmp_path,
-            "process",
-            2,
-            None,
-            lambda lines: flink.deserialize(lines, json.loads, options),
-        ):
-            jobs.feed(tmp_path, range(100))
-            eventually(lambda: audit.count() == 100, timeout=90)

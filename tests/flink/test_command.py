@@ -93,7 +93,7 @@ class Fetch(jobs.MapFunction):
 
 
 def crawl(line):
-    time.sleep(0.002)
+    time.sleep(0.002)  # The slow work that holds the source back.
 
 
 def test_backpressure(command, tmp_path):

@@ -1,7 +1,6 @@
 """Functions without a companion, whose metrics go through PyFlink's own group."""
 
 import json
-import time
 
 import pytest
 
@@ -37,7 +36,6 @@ def test_a_datastream_function(tmp_path):
         for end in (5000, 10_000):
             jobs.feed(tmp_path, range(end - 5000, end))
             job.shows("numRecordsIn", end)
-        time.sleep(0.5)
         job.shows("numRecordsIn", 10_000, "next")
         job.shows("numDeserializeError", [0, 0])
         job.shows("ratio", [3, 3])

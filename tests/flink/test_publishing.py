@@ -1,5 +1,6 @@
 import json
 import os
+import threading
 import time
 from pathlib import Path
 
@@ -40,9 +41,9 @@ class OwnMetrics(MapFunction):
             self.source.table("db", "a b/订=单").close()
 
     def wait_while_told_to(self):
-        while (self.folder / "stuck").exists():
+        if (self.folder / "stuck").exists():
             (self.folder / "waiting").touch()
-            time.sleep(0.05)
+            eventually(lambda: not (self.folder / "stuck").exists(), timeout=90)
 
 
 def java_threads():
@@ -108,8 +109,6 @@ def test_flinks_reporters_and_rest_api_show_every_kind(mode, tmp_path):
 
 class Leftovers(MapFunction):
     def map(self, line):
-        import threading
-
         return [
             t.name for t in threading.enumerate() if t.name.endswith(("-checkpoint", "-publish"))
         ]
@@ -121,7 +120,7 @@ def cancel_under_scraping(mode, folder):
     flink.deserialize(jobs.watched_lines(env, folder), json.loads, labels("in"))
 
     def keep_scraping():
-        time.sleep(0.02)
+        time.sleep(0.02)  # The scrape interval.
         try:
             scrape(values["metrics.reporter.prom.port"])
         except Exception:

@@ -1,5 +1,4 @@
 import json
-import time
 
 import pytest
 
@@ -46,7 +45,10 @@ def test_a_producer_and_two_consumers_through_a_rebalance(registry):
     def until(readers, check):
         eventually(lambda: [r.poll() for r in readers] and bool(check()), timeout=60, pause=0)
 
-    time.sleep(0.3)
+    # Averages come from the change between two documents, so there has to be a first.
+    eventually(
+        lambda: producer.poll(0.1) >= 0 and "KafkaProducer.requests-in-flight" in sink.values()
+    )
     produce(250)
     eventually(lambda: producer.poll(0.1) >= 0 and "KafkaProducer.record-size-avg" in sink.values())
     produced = sink.values()
@@ -57,8 +59,10 @@ def test_a_producer_and_two_consumers_through_a_rebalance(registry):
 
     first = reader()
     until([first], lambda: first.source.values()["numRecordsIn"] == 100)
-    time.sleep(0.3)
-    until([first], lambda: first.source.values().get("pendingRecords", 0) > 0)
+    # Each poll takes one of the other 900, so this waits for a document that shows some of them.
+    eventually(
+        lambda: [first.poll()] and first.source.values().get("pendingRecords", 0) > 0, pause=0.01
+    )
     until(
         [first], lambda: partitions(first.source, "committedOffset") == dict.fromkeys(range(4), 250)
     )

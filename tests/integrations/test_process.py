@@ -17,16 +17,20 @@ def test_figures_agree_with_proc(registry, clock):
         pytest.skip("/proc is missing")
     callbacks = gc.callbacks[:]
     source = SourceExactlyMetric(option(), registry)
+    earliest = time.process_time()
     ProcessMetrics(source.group)
     ProcessMetrics(source.group)
     before = source.values()
+    assert "process.cpuLoad" not in before
     start = time.process_time()
     while time.process_time() - start < 0.3:
         gc.collect()
     with socket.socket(type=socket.SOCK_DGRAM) as loopback:
         loopback.bind(("127.0.0.1", 0))
         loopback.sendto(bytes(50_000), loopback.getsockname())
+    end = time.process_time()
     clock.advance(5)
+    latest = time.process_time()
 
     def received():
         lines = Path("/proc/net/dev").read_text().splitlines()[2:]
@@ -41,7 +45,7 @@ def test_figures_agree_with_proc(registry, clock):
     assert now["cpuTime"] == pytest.approx(10 * sum(map(int, ticks)), abs=100)
     assert least_received <= now["networkBytesReceived"] <= received()
     assert now["networkBytesSent"] - before["process.networkBytesSent"] >= 50_000
-    assert 0.1 < now["cpuLoad"] < 2
+    assert end - start <= 5 * now["cpuLoad"] <= latest - earliest
     assert now["gcCount"] > before["process.gcCount"]
     assert now["gcTime"] > 200
     assert now["modulesLoaded"] == len(sys.modules)

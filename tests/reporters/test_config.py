@@ -5,7 +5,7 @@ import pytest
 
 from inlong_metrics import MetricConfigError, SourceExactlyMetric
 from inlong_metrics.reporters import LogReporter, start_reporters
-from inlong_metrics.reporters._filters import parse_filters
+from inlong_metrics.reporters._factories import parse_filters
 from tests.support.helpers import free_port, option, scrape, total
 from tests.support.receivers import GrpcReceiver, HttpReceiver, attributes
 

@@ -170,7 +170,7 @@ def test_start_and_close_may_be_repeated_and_leave_nothing(backend, registry, so
         reporter.close()
     source.close()
     eventually(lambda: set(reporter_threads()) <= before)
-    assert (registry.read().samples, registry._feeds) == ((), [])
+    assert (registry.read().samples, registry.branch.tree._subscriptions) == ((), ())
 
 
 @among(ALL)
@@ -273,23 +273,27 @@ def test_memory_for_closed_groups_is_bounded_while_a_reporter_fails(clock, caplo
             group = registry.add_group("k", number)
             group.counter("c").inc()
             group.close()
-        assert registry._feeds[0]._kept == 100
+        assert registry.branch.tree._subscriptions[0].kept == 100
     assert "far behind" in caplog.text
 
 
 def test_reports_never_overlap_and_no_series_repeats_in_one(registry):
     busy, readings = threading.Lock(), []
+    reporting, all_closed = threading.Event(), threading.Event()
 
     def report(reading):
         assert busy.acquire(blocking=False)
         readings.append(reading)
-        time.sleep(0.002)
+        reporting.set()
+        all_closed.wait(20)
         busy.release()
 
     with reporters.ScheduledReporter(registry, SimpleNamespace(report=report), 0.001) as reporter:
+        assert reporting.wait(20)
         for _ in range(100):
             with SourceExactlyMetric(option(), registry) as source:
                 source.output_metrics(1, 1)
+        all_closed.set()
     finals = 0
     for reading in readings:
         records = [sample for sample in reading.samples if sample.spec.name == "numRecordsIn"]

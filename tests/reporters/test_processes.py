@@ -24,7 +24,7 @@ def test_last_values_are_exported_at_exit(kind):
 def test_a_forked_child_neither_hangs_nor_repeats_the_parents_counts(kind):
     with kind() as receiver, AuditServer() as audit:
         run_script(f"""
-            import os, sys, threading, time
+            import os, sys, threading
             from inlong_metrics import *
             from inlong_metrics.reporters import OtlpReporter
             registry = MetricRegistry()
@@ -35,12 +35,15 @@ def test_a_forked_child_neither_hangs_nor_repeats_the_parents_counts(kind):
             for _ in range(1000):
                 decode(b"x")
 
+            held, forked = threading.Event(), threading.Event()
+
             def hold_locks():
-                with registry._lock, source._audit._lock:
-                    time.sleep(0.5)
+                with registry.branch.tree._lock, source.node.audit._lock:
+                    held.set()
+                    forked.wait()
 
             threading.Thread(target=hold_locks).start()
-            time.sleep(0.1)
+            held.wait()
             for restarts_reporter in (False, True):
                 if not os.fork():
                     if restarts_reporter:
@@ -51,6 +54,7 @@ def test_a_forked_child_neither_hangs_nor_repeats_the_parents_counts(kind):
                     source.close()
                     sys.exit()
                 assert os.wait()[1] == 0
+            forked.set()
             source.commit_audit()
             source.close()
         """)
@@ -89,12 +93,17 @@ def test_importing_loads_no_backend_and_starts_no_thread():
     assert "google.protobuf" not in modules
 
 
+AUDITED = """from inlong_metrics import *
+keys = {"inlong.metric.labels": "groupId=g&streamId=s", "metrics.audit.proxy.hosts": "127.0.0.1:1"}
+SourceExactlyMetric(MetricOption.from_options(keys), MetricRegistry())"""
+
+
 @pytest.mark.parametrize(
     ("missing", "use", "extra"),
     [
         ("pyflink", "from inlong_metrics import flink", "flink"),
         ("opentelemetry.proto", "from inlong_metrics.reporters import OtlpReporter", "otlp"),
-        ("google.protobuf", "import inlong_metrics._connector.audit.audit", "audit"),
+        ("google.protobuf", AUDITED, "audit"),
         ("psutil", "from inlong_metrics.integrations.process import ProcessMetrics", "process"),
     ],
 )

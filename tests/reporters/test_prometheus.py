@@ -19,7 +19,9 @@ from inlong_metrics import (
     MetricState,
     SourceExactlyMetric,
 )
+from inlong_metrics._core.groups import group_of
 from inlong_metrics.reporters import PrometheusCollector, PrometheusReporter, PushgatewayReporter
+from inlong_metrics.reporters._service import _running
 from tests.support.helpers import (
     NODE,
     eventually,
@@ -121,7 +123,9 @@ METRICS = st.lists(
 @given(METRICS, st.sampled_from(["inlong", "flink"]), st.booleans())
 def test_no_clash_of_names_or_labels_spoils_a_scrape(metrics, naming, in_node):
     registry = MetricRegistry(clock=ManualClock())
-    top = registry._open_node({"a": "b"}) if in_node else registry
+    top = (
+        group_of(registry.branch.tree.node(registry.branch, (("a", "b"),))) if in_node else registry
+    )
     for path, kind, name in metrics:
         group = top
         for step in path:
@@ -184,7 +188,7 @@ def test_slow_and_abandoned_connections_block_no_scrape(registry, restored, capf
             if number % 40 == 0:
                 slow.close()
         assert total(scrape(reporter.port), "inlong_numRecordsIn_total") == 2
-        assert len(reporter._server._connections) <= 128
+        assert len(_running[reporter].work._connections) <= 128
         start = time.monotonic()
         reporter.close()
         assert time.monotonic() - start < 2
@@ -223,10 +227,9 @@ def test_promql_on_a_real_server_across_a_restore(tmp_path):
         settles("inlong_numRecordsIn_total", 0)
         source.output_metrics(500, 0)
         settles("inlong_numRecordsIn_exact", 1_001_500)
-        time.sleep(3)
-        assert server.value("increase(inlong_numRecordsIn_total[5m])") == pytest.approx(
-            1500, rel=0.1
-        )
+        # Prometheus extrapolates from the first and last scrapes, less and less as more come.
+        increase = "increase(inlong_numRecordsIn_total[5m])"
+        eventually(lambda: server.value(increase) == pytest.approx(1500, rel=0.1))
 
 
 def test_a_real_pushgateway_keeps_last_values_and_processes_apart(registry, restored):
@@ -234,7 +237,13 @@ def test_a_real_pushgateway_keeps_last_values_and_processes_apart(registry, rest
         url = f"127.0.0.1:{port}"
         with PushgatewayReporter(registry, url, "a/job", 0.02) as reporter:
             restored.close()
-            time.sleep(0.3)
+            pushes = set()
+
+            def pushed_several_times():
+                pushes.add(total(scrape(port), "push_time_seconds"))
+                return len(pushes) > 3
+
+            eventually(pushed_several_times)
         with PushgatewayReporter(MetricRegistry(), url, "a/job", grouping_key={"shard": "2"}):
             pass
         with PushgatewayReporter(registry, url, "gone", delete_on_close=True):

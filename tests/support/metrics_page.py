@@ -13,7 +13,7 @@ def current_page():
     lines = []
     for title, specs in SECTIONS.items():
         lines += ["", f"## {title}", "", "| Name | Kind | Unit | Meaning |", "|---|---|---|---|"]
-        for name, kind, unit, meaning, exact in specs:
+        for name, kind, unit, meaning, exact, *_ in specs:
             described = kind.value + ", exact" * (kind is Kind.COUNTER and exact)
             plain_unit = re.sub(r"\{(\w+)\}", r"\1", unit).replace("By", "byte")
             lines.append(f"| `{name}` | {described} | {plain_unit} | {meaning} |")

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from ..._core.samples import flatten
+from ..._core.distribution import QUANTILES
+from ..._core.reading import flatten
 from ..model import Labels, Metrics
 from .identifiers import NODE_KEYS, Scope, paired, subjects
 
@@ -15,7 +16,7 @@ _FLINK_VARIABLES = {
     *("task_attempt_num", "operator_id", "operator_name", "subtask_index"),
 }
 _PREFIX = re.compile(r"inlong_|flink_(?:taskmanager_job_task(?:_operator)?|jobmanager_job)_")
-_QUANTILES = {"0.5": "p50", "0.75": "p75", "0.95": "p95", "0.98": "p98", "0.99": "p99"}
+_QUANTILES = {str(q): name for name, q in QUANTILES.items()}
 
 Buckets = dict[float, float]
 
@@ -46,7 +47,7 @@ class Pages:
             if bound is not None:
                 buckets.setdefault((scope, name.removesuffix("_bucket")), {})[float(bound)] = value
             elif quantile is not None:
-                metrics[f"{name}_{_QUANTILES.get(quantile, 'p999')}"] = value
+                metrics[f"{name}_{_QUANTILES.get(quantile, quantile)}"] = value
             elif name.endswith("_total"):
                 metrics.setdefault(name.removesuffix("_total"), value)
             else:

@@ -5,10 +5,14 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
+from ..._connector import catalog
 from ..model import Labels, Metrics, Subject
 
 NODE_KEYS = ("groupId", "streamId", "nodeId")
-_ONLY_INLONG_HAS = {"numRecordsInForMeter", "numRecordsOutForMeter", "dirtyRecordsOut"}
+ONLY_INLONG_HAS = {
+    catalog.without_restored(spec).name
+    for spec in (catalog.RECORDS_IN, catalog.RECORDS_OUT, catalog.DIRTY_RECORDS)
+}
 
 Scope = tuple[str, str, int, tuple[str, ...]]
 """Job, operator or task, subtask, and the parts below those."""
@@ -90,9 +94,9 @@ def subjects(
 
 
 def _is_node(keys: Sequence[str], metrics: Mapping[str, float]) -> bool:
-    if not _ONLY_INLONG_HAS.isdisjoint(metrics):
+    if not ONLY_INLONG_HAS.isdisjoint(metrics):
         return True
-    counts_records = "numRecordsIn" in metrics or "numRecordsOut" in metrics
+    counts_records = catalog.RECORDS_IN.name in metrics or catalog.RECORDS_OUT.name in metrics
     return counts_records and any(key in NODE_KEYS for key in keys)
 
 

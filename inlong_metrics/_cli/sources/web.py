@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 from ...reporters._credentials import redact, split_credentials
 from ..model import Metrics, Reading, UnusableInput
 from .exposition import Pages
-from .identifiers import NODE_KEYS, Scope, number, subjects
+from .identifiers import NODE_KEYS, ONLY_INLONG_HAS, Scope, number, subjects
 
 MAX_PAGE_BYTES = 256 * 2**20
 _TIMEOUT_SECONDS = 10
@@ -96,13 +96,11 @@ class Endpoint:
             if listed := [metric["id"] for metric in self._json(path)]:
                 break
             time.sleep(0.5)
-        nodes = {
-            i.rpartition(".")[0] for i in listed if i.endswith(("ForMeter", ".dirtyRecordsOut"))
-        }
+        split = [identifier.rpartition(".") for identifier in listed]
+        nodes = {scope for scope, _, name in split if name in ONLY_INLONG_HAS}
         return [
             identifier
-            for identifier in listed
-            for scope, _, name in [identifier.rpartition(".")]
+            for identifier, (scope, _, name) in zip(listed, split, strict=True)
             if scope in nodes or name in _FLINKS_OWN or scope.rpartition(".")[0].endswith(NODE_KEYS)
         ]
 

@@ -1,24 +1,54 @@
-"""Which sealed counts wait for a checkpoint, and which wait for the proxy."""
+"""Audit counts once they are sealed: which wait for a checkpoint, and which for the proxy."""
 
 import math
 from collections import deque
 from collections.abc import Iterable
-
-from .packets import Packet
+from typing import NamedTuple
 
 MAX_BACKLOG_ROWS = 100_000
 
 
+class AuditRow(NamedTuple):
+    """The counts of one audit id in the `minute` of data time that starts at that epoch ms.
+
+    `size` is in bytes. `delay` sums, over the records, the ms from data time to recording.
+    """
+
+    minute: int
+    audit_id: int
+    records: int
+    size: int
+    delay: int
+
+
+class AuditPacket(NamedTuple):
+    """Rows that were sealed together, at `sealed_at` in epoch ms, for one request to the proxy.
+
+    A packet never changes, so that a store can tell a resend from new counts.
+    """
+
+    packet_id: int
+    sealed_at: int
+    ip: str
+    group_id: str
+    stream_id: str
+    rows: tuple[AuditRow, ...]
+
+
 class Ledger:
-    """Packets in the order of sealing. The caller serialises all access."""
+    """Packets in the order of sealing. The caller holds a lock for every access.
+
+    A packet is first open, then behind the barrier of a checkpoint, then released once that
+    checkpoint completes. It leaves when the proxy acknowledges it.
+    """
 
     def __init__(self) -> None:
         self.rows = 0
-        self._released: deque[Packet] = deque()
-        self._behind_barrier: deque[tuple[float, Packet]] = deque()
-        self._open: deque[Packet] = deque()
+        self._released: deque[AuditPacket] = deque()
+        self._behind_barrier: deque[tuple[float, AuditPacket]] = deque()
+        self._open: deque[AuditPacket] = deque()
 
-    def add(self, packets: Iterable[Packet]) -> int:
+    def add(self, packets: Iterable[AuditPacket]) -> int:
         """Take packets that no barrier covers yet. Return how many old rows had to go."""
         for packet in packets:
             self._open.append(packet)
@@ -40,17 +70,17 @@ class Ledger:
         self.barrier(math.inf)
         self.release(math.inf)
 
-    def next_released(self) -> Packet | None:
+    def next_released(self) -> AuditPacket | None:
         return self._released[0] if self._released else None
 
-    def acknowledge(self, packet: Packet) -> None:
+    def acknowledge(self, packet: AuditPacket) -> None:
         if self.next_released() is packet:
             self.rows -= len(self._released.popleft().rows)
 
-    def packets(self) -> tuple[Packet, ...]:
+    def packets(self) -> tuple[AuditPacket, ...]:
         return (*self._released, *(packet for _, packet in self._behind_barrier), *self._open)
 
-    def _pop_oldest(self) -> Packet:
+    def _pop_oldest(self) -> AuditPacket:
         if self._released:
             return self._released.popleft()
         return self._behind_barrier.popleft()[1] if self._behind_barrier else self._open.popleft()

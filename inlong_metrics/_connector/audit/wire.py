@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from ..._core.errors import needs_extra
-from ..._core.text import encodable
-from .packets import Packet
+from ..._core.messages import encodable, needs_extra
+from .ledger import AuditPacket
 
 with needs_extra("audit"):
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -53,7 +52,7 @@ _CLASSES = _build_classes()
 _BaseCommand = _CLASSES["BaseCommand"]
 
 
-def request_frame(packet: Packet, request_id: int) -> bytes:
+def request_frame(packet: AuditPacket, request_id: int) -> bytes:
     command = _BaseCommand(type=AUDIT_REQUEST)
     request = command.audit_request
     request.request_id = request_id

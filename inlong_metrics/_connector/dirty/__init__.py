@@ -1,1 +1,0 @@
-"""Records that could not be read or written: skipped, counted and kept."""

@@ -1,0 +1,243 @@
+"""Each instrument as the tree sees it: how it is read, ticked and reset."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from . import checks
+from .cells import Seconds, Sum, Values
+from .distribution import EMPTY, Distribution
+from .instruments import Counter, Gauge, Histogram, Meter
+from .reading import HistogramValue, Sample, Scope, Spec
+
+TICK_SECONDS = 5
+WINDOW_TICKS = 12
+
+_new = tuple.__new__  # Half the cost of a named tuple's constructor, paid for every series.
+
+Count = Callable[[], int]
+"""Reads a count that is kept elsewhere."""
+
+
+class Member:
+    """Something that lives in a group. A copy of it, by pickle or by fork, starts from zero."""
+
+    __slots__ = ()
+    tick_seconds: ClassVar[int] = 0
+
+    def __setstate__(self, state: Any) -> None:
+        for attributes in state if isinstance(state, tuple) else [state]:
+            for name, value in (attributes or {}).items():
+                setattr(self, name, value)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all counts. Call no other member: pickle may not have filled that in yet."""
+
+    def tick(self) -> None:
+        """Called every `tick_seconds`, if that is set, on the clock's thread."""
+
+    def group_closed(self) -> None:
+        """Called as its group closes, under the tree's lock."""
+
+
+class Series(Member):
+    """A member that gives a sample to each reading."""
+
+    __slots__ = ()
+    spec: Spec
+
+    def sample(self, scope: Scope) -> Sample | None:
+        raise NotImplementedError
+
+
+class CounterSeries(Counter, Series):
+    """With `also`, it includes a count that is kept anyway, which saves recording an addition."""
+
+    __slots__ = ("spec", "restored", "_also")
+
+    def __init__(self, spec: Spec, also: Count | None = None) -> None:
+        self.spec = spec
+        self.restored = 0
+        self._cell = Sum()
+        self._also = also
+
+    @property
+    def cell(self) -> Sum:
+        """For recording code that has checked its amount already."""
+        return self._cell
+
+    @property
+    def count(self) -> int:
+        return self.restored + self.since_start()
+
+    def since_start(self) -> int:
+        own = self._cell.total()
+        return own if self._also is None else own + self._also()
+
+    def sample(self, scope: Scope) -> Sample:
+        count = self.since_start()
+        return _new(Sample, (self.spec, scope, self.restored + count, count, None))
+
+    def reset(self) -> None:
+        self._cell.reset()
+        self.restored = 0
+
+
+class GaugeSeries(Gauge, Series):
+    __slots__ = ("spec", "read")
+
+    def __init__(self, spec: Spec, read: Callable[[], float | None] | None = None) -> None:
+        self.spec = spec
+        self.read = read
+        self._value = 0
+
+    @property
+    def value(self) -> float | None:
+        if self.read is None:
+            return self._value
+        value = self.read()
+        return None if value is None else checks.number(value)
+
+    def sample(self, scope: Scope) -> Sample | None:
+        value = self.value
+        if value is None:
+            return None
+        float(value)  # An int too large for any backend fails here, not in the reporter.
+        return _new(Sample, (self.spec, scope, value, 0, None))
+
+
+class MeterSeries(Meter, Series):
+    """With `also`, it rates a count that is kept elsewhere as well."""
+
+    __slots__ = ("spec", "_also", "_history")
+    tick_seconds = TICK_SECONDS
+    _NO_HISTORY: ClassVar[tuple[int, ...]] = (0,) * (WINDOW_TICKS + 1)
+
+    def __init__(self, spec: Spec, also: Count = int) -> None:
+        self.spec = spec
+        self._cell = Sum()
+        self._also = also
+        self._history = self._NO_HISTORY
+
+    @property
+    def rate(self) -> float:
+        history = self._history
+        return (history[-1] - history[0]) / (WINDOW_TICKS * TICK_SECONDS)
+
+    def tick(self) -> None:
+        self._history = (*self._history[1:], self._since_start())
+
+    def sample(self, scope: Scope) -> Sample:
+        return _new(Sample, (self.spec, scope, self.rate, self._since_start(), None))
+
+    def reset(self) -> None:
+        self._cell.reset()
+        self._history = self._NO_HISTORY
+
+    def _since_start(self) -> int:
+        return self._cell.total() + self._also()
+
+
+class HistogramSeries(Histogram, Series):
+    """It keeps its distribution as of each recent tick. The last minute is a difference of two."""
+
+    __slots__ = ("spec", "_history")
+    tick_seconds = TICK_SECONDS
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self._values = Values()
+        self._history: tuple[Distribution, ...] = (EMPTY,)
+
+    @property
+    def count(self) -> int:
+        return sum(buffer.size() for buffer in self._buffers())
+
+    def quantile(self, q: float) -> float:
+        return self._read().recent.quantile(q)
+
+    def tick(self) -> None:
+        for buffer in self._buffers():
+            buffer.drain()
+        newest = self._history[-1]
+        if self.count != newest.size:
+            newest = self._lifetime()
+        self._history = (*self._history[-WINDOW_TICKS:], newest)
+
+    def sample(self, scope: Scope) -> Sample:
+        value = self._read()
+        return Sample(self.spec, scope, value.lifetime.size, value.lifetime.size, value)
+
+    def reset(self) -> None:
+        for buffer in self._buffers():
+            buffer.reset()
+        self._history = (EMPTY,)
+
+    def _buffers(self) -> tuple[Values, ...]:
+        return (self._values,)
+
+    def _lifetime(self) -> Distribution:
+        lifetime = EMPTY
+        for buffer in self._buffers():
+            if (part := buffer.read()).size:
+                lifetime = lifetime.followed_by(part) if lifetime.size else part
+        return lifetime
+
+    def _read(self) -> HistogramValue:
+        oldest = self._history[0]
+        lifetime = self._lifetime()
+        return HistogramValue(lifetime, lifetime.since(oldest))
+
+
+class Timer(HistogramSeries):
+    """A histogram of milliseconds, with two more buffers that wrappers append their timings to.
+
+    A call that stands for exactly one record goes to `record_calls`. The length of that buffer is
+    then the number of such records, and the wrapper need not count them. The rest go to `calls`.
+    """
+
+    __slots__ = ("calls", "record_calls", "clock")
+
+    def __init__(self, spec: Spec, clock: Callable[[], float]) -> None:
+        super().__init__(spec)
+        self.calls, self.record_calls = Seconds(), Seconds()
+        self.clock = clock
+
+    def record(self, ms: float) -> None:
+        """Add a duration that was measured elsewhere."""
+        self.update(ms)
+        self._values.value[0] = self.clock()
+
+    def wrapped_calls(self) -> int:
+        return self.calls.size() + self.record_calls.size()
+
+    def last(self) -> float:
+        """Return the newest duration in ms, or 0.0 before the first."""
+        return max(buffer.latest() for buffer in self._buffers())[1]
+
+    def busy_ms_per_second(self) -> float:
+        """Return the time spent in calls between the last two ticks."""
+        history = self._history
+        return (history[-1].total - history[-2:][0].total) / TICK_SECONDS
+
+    def _buffers(self) -> tuple[Values, ...]:
+        return (self._values, self.calls, self.record_calls)
+
+
+class Alias(Series):
+    """A second name for a series."""
+
+    __slots__ = ("spec", "original")
+
+    def __init__(self, spec: Spec, original: Series) -> None:
+        self.spec = spec
+        self.original = original
+
+    def sample(self, scope: Scope) -> Sample | None:
+        sample = self.original.sample(scope)
+        if sample is None:
+            return None
+        _, _, value, since_start, histogram = sample
+        if self.spec.merge is None:
+            value = since_start
+        return _new(Sample, (self.spec, scope, value, since_start, histogram))

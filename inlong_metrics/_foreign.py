@@ -1,0 +1,78 @@
+"""All that reaches into the private members of other Python libraries.
+
+A new release of one of them can break only this file, and `flink/java/Internals.java`.
+"""
+
+import sys
+from typing import Any
+
+# PyFlink
+
+
+def java_stream(stream: Any) -> Any:
+    return stream._j_data_stream
+
+
+def java_environment(env: Any) -> Any:
+    return env._j_stream_execution_environment
+
+
+def without_keys(keyed_stream: Any) -> Any:
+    """Return a stream of the same records, partitioned in the same way, but with no key."""
+    return keyed_stream._values()
+
+
+def in_thread_mode() -> bool:
+    """Tell whether this interpreter runs inside a TaskManager's JVM."""
+    return "_pemja" in sys.modules
+
+
+def job_parameter(context: Any, key: str) -> str | None:
+    # Thread mode hides job parameters from Python, but has the Java context at hand.
+    java_context = getattr(context, "_runtime_context", None)
+    if java_context is None:
+        value = context.get_job_parameter(key, None)
+    else:
+        value = java_context.getGlobalJobParameters().get(key)
+    return str(value) if value else None
+
+
+def metric_group(context: Any) -> Any:
+    """Return PyFlink's group for a function or a UDF, or None if its metrics are switched off."""
+    if hasattr(context, "get_metrics_group"):
+        return context.get_metrics_group()
+    return context._base_metric_group  # A UDF's getter raises where the other returns None.
+
+
+# Beam
+
+
+def fused_operator() -> object:
+    """Return an object that all functions of the calling thread's fused operator share."""
+    from apache_beam.runners.worker.statesampler import get_current_tracker
+
+    return get_current_tracker()
+
+
+# OpenTelemetry's exporters
+
+
+def export_over_grpc(exporter: Any, request: Any, timeout: object) -> None:
+    exporter._client.Export(request, metadata=exporter._headers, timeout=timeout)
+
+
+def export_over_http(exporter: Any, body: bytes) -> tuple[bool, int | None]:
+    """Return whether the receiver accepted `body`, and its status if it answered."""
+    if hasattr(exporter, "_client"):
+        result = exporter._client.export(body)
+        return result.success, result.status_code
+    response = exporter._export(body)
+    return response.ok, response.status_code
+
+
+# pypaimon
+
+
+def paimon_buffer_bytes(writer: Any) -> int:
+    # Writers of blob and vector tables keep their ordinary columns in a buffer of their own.
+    return int(getattr(writer, "_normal_buffer", writer._buffer).nbytes)

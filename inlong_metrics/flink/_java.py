@@ -1,0 +1,90 @@
+"""Compiles the folder `java` with the Janino that Flink ships, when the job is built."""
+
+import atexit
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+from pyflink.java_gateway import get_gateway
+from pyflink.util.java_utils import to_jarray
+
+from .. import _foreign
+from .._core.messages import MetricConfigError
+
+
+class Library:
+    """Our Java classes, in a jar of their own."""
+
+    def __init__(self, sources: Mapping[str, str]) -> None:
+        jvm = self._jvm = get_gateway().jvm
+        parent = jvm.Thread.currentThread().getContextClassLoader()
+        folder = tempfile.mkdtemp(prefix="inlong-metrics-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        jar = Path(folder, "inlong-metrics-companion.jar")
+        with zipfile.ZipFile(jar, "w") as archive:
+            for name, bytecode in self._compile(sources, parent).items():
+                archive.writestr(name, bytes(bytecode))
+        self.url = jar.as_uri()
+        urls = to_jarray(jvm.java.net.URL, [jvm.java.net.URL(self.url)])
+        self._loader = jvm.java.net.URLClassLoader(urls, parent)
+        if missing := list(self._class("Internals").getField("MISSING").get(None)):
+            raise self._unsupported(f"it has no {', no '.join(missing)}")
+        self.internals = self.new("Internals")
+
+    def new(self, class_name: str, *arguments: object) -> Any:
+        """Call the one public constructor of a class."""
+        (constructor,) = self._class(class_name).getConstructors()
+        return constructor.newInstance(to_jarray(self._jvm.Object, arguments))
+
+    def ship_with(self, env: Any) -> None:
+        """See to it that the jar goes with the jobs of a StreamExecutionEnvironment."""
+        jars = self._jvm.org.apache.flink.configuration.PipelineOptions.JARS
+        if self.url not in (_foreign.java_environment(env).getConfiguration().get(jars) or ()):
+            env.add_jars(self.url)
+
+    def _class(self, name: str) -> Any:
+        return self._loader.loadClass(f"inlong_metrics.{name}")
+
+    def _compile(self, sources: Mapping[str, str], loader: Any) -> Any:
+        codehaus = self._jvm.org.codehaus
+        resource = codehaus.commons.compiler.util.resource
+        classes = self._jvm.java.util.HashMap()
+        compiler = codehaus.janino.Compiler()
+        compiler.setIClassLoader(codehaus.janino.ClassLoaderIClassLoader(loader))
+        compiler.setClassFileCreator(resource.MapResourceCreator(classes))
+        compiler.setTargetVersion(8)
+        compiler.setDebugSource(True)
+        compiler.setDebugLines(True)
+        units = [resource.StringResource(name, text) for name, text in sources.items()]
+        try:
+            compiler.compile(to_jarray(resource.Resource, units))
+        except Py4JJavaError as error:
+            raise self._unsupported(error.java_exception.getMessage()) from None
+        return classes
+
+    def _unsupported(self, why: str) -> MetricConfigError:
+        version = self._jvm.org.apache.flink.runtime.util.EnvironmentInformation.getVersion()
+        return MetricConfigError(
+            f"Flink {version} is not supported by this release of inlong-metrics ({why}); "
+            "Flink 1.20 and 2.3 are tested"
+        )
+
+
+def sources() -> dict[str, str]:
+    folder = files(__package__).joinpath("java")
+    return {f.name: f.read_text("utf-8") for f in folder.iterdir() if f.name.endswith(".java")}
+
+
+def library() -> Library:
+    return _library_of(get_gateway())
+
+
+@cache
+def _library_of(gateway: object) -> Library:
+    return Library(sources())

@@ -1,0 +1,160 @@
+package inlong_metrics;
+
+import java.io.IOException;
+import java.time.Duration;
+import java.util.*;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
+import org.apache.flink.api.common.state.*;
+import org.apache.flink.api.common.typeutils.base.StringSerializer;
+import org.apache.flink.configuration.*;
+import org.apache.flink.runtime.state.*;
+import org.apache.flink.streaming.api.graph.StreamConfig;
+import org.apache.flink.streaming.api.operators.*;
+import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
+import org.apache.flink.streaming.runtime.tasks.StreamTask;
+
+/**
+ * An operator that passes records on to a Python function in its own task, and relays for it:
+ * checkpoint events go to Python, and state and metric values come back. Python decides what they
+ * all mean. docs/companion.md describes the messages.
+ *
+ * Janino compiles the files of this folder, so they have no lambdas and no generics.
+ */
+public class Companion extends AbstractStreamOperator implements OneInputStreamOperator {
+    private static final long serialVersionUID = 1L;
+    private static final long REPLY_MILLIS = 60000L;
+    private static final String COMMON = "common";
+    /**
+     * Each subtask's count of failed snapshots. A failed snapshot ends its attempt, so no checkpoint
+     * has that count; it waits here for the next attempt, and goes with the job's classes.
+     */
+    private static final Map SNAPSHOT_ERRORS = Collections.synchronizedMap(new HashMap());
+
+    private final String uid;
+    private final String version;
+    /** False while metrics are switched off: the saved state is then carried along untouched. */
+    private final boolean relaying;
+
+    private transient ListState ownState;
+    private transient BroadcastState commonState;
+    private transient Connection.Listener listener;
+    private transient Connection events;
+    private transient Mirror mirror;
+
+    public Companion(String uid, String version, boolean relaying) {
+        this.uid = uid;
+        this.version = version;
+        this.relaying = relaying;
+    }
+
+    public void processElement(StreamRecord record) throws Exception {
+        output.collect(record);
+    }
+
+    /** Runs before any operator opens. Job parameters are per task, so no other sees the token. */
+    public void setup(StreamTask task, StreamConfig config, Output output) {
+        super.setup(task, config, output);
+        if (!relaying) return;
+        listener = new Connection.Listener(uid, version);
+        Configuration parameters =
+                Configuration.fromMap(getExecutionConfig().getGlobalJobParameters().toMap());
+        parameters.setString(uid, listener.address());
+        getExecutionConfig().setGlobalJobParameters(parameters);
+    }
+
+    /**
+     * On a rescale Flink deals list state out, and copies broadcast state to every subtask. Union
+     * state would do both, but stops checkpoints as soon as one subtask has finished.
+     */
+    public void initializeState(StateInitializationContext context) throws Exception {
+        super.initializeState(context);
+        OperatorStateStore store = context.getOperatorStateStore();
+        StringSerializer text = StringSerializer.INSTANCE;
+        ownState = store.getListState(new ListStateDescriptor("inlong-metrics", text));
+        commonState = store.getBroadcastState(
+                new MapStateDescriptor("inlong-metrics-common", text, text));
+    }
+
+    /** Operators open tail first, so the Python operator is open and has seen no record. */
+    public void open() throws Exception {
+        super.open();
+        if (!relaying) return;
+        Internals.openPythonFunctions(getContainingTask());
+        events = listener.accept();
+        CompletableFuture failure = new CompletableFuture();
+        failure.thenAccept(new Consumer() {
+            public void accept(Object cause) {
+                getContainingTask().getEnvironment().failExternally((Throwable) cause);
+            }
+        });
+        mirror = new Mirror(listener.accept(), getMetricGroup(), failure);
+        listener.close();
+        mirror.start(uid);
+
+        Message open = new Message("open")
+                .with("attempt", getRuntimeContext().getTaskInfo().getAttemptNumber())
+                .with("checkpointing", millis(CheckpointingOptions.CHECKPOINTING_INTERVAL) > 0L)
+                .with("snapshotErrors", SNAPSHOT_ERRORS.getOrDefault(subtask(), 0));
+        for (Object saved : (Iterable) ownState.get()) open.states.add(saved);
+        if (commonState.contains(COMMON)) open.states.add(commonState.get(COMMON));
+        call(open, REPLY_MILLIS);
+    }
+
+    /** Every Python operator has ended its bundle by now, so the counts match the barrier. */
+    public void snapshotState(StateSnapshotContext context) throws Exception {
+        super.snapshotState(context);
+        if (!relaying) return;
+        Message snapshot = new Message("snapshot").with("id", context.getCheckpointId());
+        List states = call(snapshot, hookMillis()).states;
+        ownState.update(states.subList(0, 1));
+        commonState.put(COMMON, states.get(1));
+    }
+
+    public void notifyCheckpointComplete(long id) throws Exception {
+        super.notifyCheckpointComplete(id);
+        if (relaying) call(new Message("complete").with("id", id), hookMillis());
+    }
+
+    public void notifyCheckpointAborted(long id) throws Exception {
+        super.notifyCheckpointAborted(id);
+        if (relaying) call(new Message("abort").with("id", id), REPLY_MILLIS);
+    }
+
+    /** Operators finish head first, so the last bundle has to be ended from here. */
+    public void finish() throws Exception {
+        super.finish();
+        if (!relaying) return;
+        Internals.endPythonBundles(getContainingTask());
+        boolean follows = Internals.takesLastCheckpoint(getContainingTask());
+        call(new Message("finish").with("checkpointFollows", follows), hookMillis());
+    }
+
+    public void close() throws Exception {
+        if (listener != null) listener.close();
+        if (events != null) events.close();
+        if (mirror != null) mirror.close();
+        super.close();
+    }
+
+    private Message call(Message request, long millis) throws IOException {
+        Message reply = events.request(request, millis);
+        if (reply.is("failed")) SNAPSHOT_ERRORS.put(subtask(), reply.get("snapshotErrors"));
+        return events.expect(reply, "done");
+    }
+
+    /** How long to wait for an event that runs the user's own code. */
+    private long hookMillis() {
+        return millis(CheckpointingOptions.CHECKPOINTING_TIMEOUT) + REPLY_MILLIS;
+    }
+
+    private long millis(ConfigOption option) {
+        Object value = getContainingTask().getEnvironment().getJobConfiguration().get(option);
+        return value == null ? 0L : ((Duration) value).toMillis();
+    }
+
+    private String subtask() {
+        int index = getRuntimeContext().getTaskInfo().getIndexOfThisSubtask();
+        return getRuntimeContext().getJobInfo().getJobId() + " " + index + " " + uid;
+    }
+}
