@@ -6,17 +6,22 @@ PIP = -m pip install --quiet
 demo: .venv-demo/.ready
 	.venv-demo/bin/inlong-metrics demo $(if $(FILE),"$(FILE)") $(if $(STAY),--stay)
 
-# One Flink job runs at a time. The last two environments are tested once they have been made.
+# One Flink job runs at a time. The other environments are tested once they have been made.
 test: .venv/.ready
 	.venv/bin/pytest -q -n 2 --ignore tests/flink --ignore tests/test_docs.py $(ARGS)
 	.venv/bin/pytest -q tests/flink tests/test_docs.py $(ARGS)
-	$(if $(wildcard .venv-flink120/.ready),.venv-flink120/bin/pytest -q $(ON_FLINK_120) $(ARGS),@echo "Not tested on Flink 1.20: make .venv-flink120/.ready")
-	$(if $(wildcard .venv-free-threaded/.ready),.venv-free-threaded/bin/python -m pytest -q $(WITHOUT_GIL) $(ARGS),@echo "Not tested without the GIL: make .venv-free-threaded/.ready")
+	$(call test_in,.venv-flink120,$(ON_FLINK_120))
+	$(call test_in,.venv-python3.10,$(LOCK_FREE))
+	$(call test_in,.venv-python3.13,$(LOCK_FREE))
+	$(call test_in,.venv-free-threaded,$(LOCK_FREE))
+
+test_in = $(if $(wildcard $1/.ready),$1/bin/python -m pytest -q $2 $(ARGS),@echo "Not tested until: make $1/.ready")
 
 # Flink 1.20 also holds protobuf and the OTLP exporters at their oldest supported versions.
 ON_FLINK_120 = tests/connector/test_audit.py tests/reporters/test_contract.py \
 	tests/reporters/test_otlp.py tests/flink --ignore tests/flink/test_command.py
-WITHOUT_GIL = tests/core tests/connector
+# Whether counting without a lock is exact depends on the interpreter.
+LOCK_FREE = tests/core tests/connector
 
 lint: .venv/.ready
 	.venv/bin/ruff check .
@@ -31,7 +36,7 @@ soak: .venv/.ready
 	.venv/bin/python -m benchmarks.soak $(ARGS)
 
 clean:
-	rm -rf .venv .venv-demo .venv-flink120 .venv-free-threaded
+	rm -rf .venv .venv-*
 
 .venv-demo/.ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
@@ -50,7 +55,14 @@ clean:
 		'opentelemetry-exporter-otlp-proto-http==1.27.*' 'opentelemetry-exporter-otlp-proto-grpc==1.27.*'
 	touch $@
 
+.venv-python%/.ready: pyproject.toml
+	$(call with_interpreter,python=$*)
+
 .venv-free-threaded/.ready: pyproject.toml
-	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python-freethreading pip
-	$(@D)/bin/python $(PIP) -e '.[audit,test]' numpy
-	touch $@
+	$(call with_interpreter,python-freethreading)
+
+define with_interpreter
+micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge $1 pip
+$(@D)/bin/python $(PIP) -e '.[audit,test]' numpy
+touch $@
+endef
