@@ -2,6 +2,9 @@
 
 Every change to the tree is made here, under its lock. Readers take no lock: they copy each
 dictionary that they go through. Recording never comes here at all.
+
+A signal handler or a GC callback may register a metric in the middle of a change, on the thread
+that has the lock. So a new group or series goes in with one step, and the first to arrive stays.
 """
 
 from __future__ import annotations
@@ -79,6 +82,22 @@ class Branch:
         if isinstance(held, dict):
             return held.get(name)
         return held if held is not None and held.spec.name == name else None
+
+    def hold(self, series: Series, replaced: Series | None) -> Series:
+        """Take `series` in, unless its name has one other than `replaced`. Return that which is."""
+        name = series.spec.name
+        while not isinstance(held := self.held, dict):
+            if held is None or held is replaced:
+                wanted: Series | dict[str, Series] = series
+            else:
+                wanted = {held.spec.name: held}
+            if self.held is held:
+                self.held = wanted
+                if wanted is series:
+                    return series
+        if replaced is not None:
+            held[name] = series
+        return held.setdefault(name, series)
 
     def all_series(self) -> Iterable[Series]:
         held = self.held
@@ -201,7 +220,7 @@ class Tree:
                     if self._admits(branch, capped and earlier is None):
                         if provisional:
                             self._provisional.add(series)
-                        self._add(branch, series)
+                        series = self._add(branch, series, earlier)
         if type(series) is Alias:
             series = series.original
         if series.spec.kind is not spec.kind:
@@ -235,27 +254,23 @@ class Tree:
         return self._latest_start
 
     def _link(self, parent: Branch, key: str, value: str | None) -> Branch:
-        child = Branch(self, parent, key, value, Status.IMPLIED)
+        child, children = Branch(self, parent, key, value, Status.IMPLIED), dict[str, Any]()
         if parent.children is None:
-            parent.children = {}
-        parent.children.setdefault(key, {})[value] = child
-        self._group_count += 1
-        return child
+            parent.children = children
+        linked = parent.children.setdefault(key, {}).setdefault(value, child)
+        self._group_count += linked is child
+        return linked
 
-    def _add(self, branch: Branch, series: Series) -> None:
-        spec, held = series.spec, branch.held
-        if (replaced := branch.find_series(spec.name)) is not None:
+    def _add(self, branch: Branch, series: Series, replaced: Series | None = None) -> Series:
+        spec = series.spec
+        if (held := branch.hold(series, replaced)) is not series:
+            return held
+        if replaced is not None:
             self._retire(replaced)
-        if held is None or held is replaced:
-            branch.held = series
-        elif isinstance(held, dict):
-            held[spec.name] = series
-        else:
-            branch.held = {held.spec.name: held, spec.name: series}
         self._series_count += 1
         self._start_ticking(series)
         if not spec.reported:
-            return
+            return series
         for subscription in self._subscriptions:
             if subscription.on_register:
                 subscription.on_register(branch.scope(), spec)
@@ -263,6 +278,7 @@ class Tree:
             self._add(branch, Alias(alias, series))
         if spec.rate and type(series) is CounterSeries:
             self._add(branch, MeterSeries(spec.rate, series.since_start))
+        return series
 
     def _admits(self, branch: Branch, capped: bool) -> bool:
         if branch.status is Status.CLOSED:
@@ -444,7 +460,6 @@ class Tree:
                 member.reset()
 
     def _join_process(self) -> None:
-        # Re-entrant, because a signal handler or a GC callback may register a metric at any time.
         self._lock = threading.RLock()
         self._subscriptions = ()
         _trees.add(self)

@@ -1,4 +1,8 @@
 import gc
+import itertools
+import linecache
+import re
+import sys
 import weakref
 
 import pytest
@@ -26,6 +30,39 @@ def test_asking_twice_gives_the_same_object(registry):
     for kind in ("counter", "gauge", "meter", "histogram"):
         assert getattr(group, kind)(kind) is getattr(group, kind)(kind)
     assert len(registry.read().samples) == 4
+
+
+@pytest.mark.parametrize("others", [0, 1, 2])
+def test_registering_may_be_interrupted_at_any_line_by_the_same_registration(others):
+    """As by a signal handler, which runs on the thread that has the lock."""
+    for line in itertools.count():
+        registry, lines = MetricRegistry(clock=ManualClock()), itertools.count()
+        for number in range(others):
+            registry.add_group("k", "v").gauge(f"g{number}")
+        counted = []
+
+        def count(registry=registry, counted=counted):
+            counted.append(registry.add_group("k", "v").counter("c").inc())
+
+        def trace(frame, event, _, line=line, lines=lines):
+            # No handler can run between the test of a field and its assignment: neither is a call.
+            assigns = re.match(
+                r"\s+(self\.held|parent\.children) = ",
+                linecache.getline(frame.f_code.co_filename, frame.f_lineno),
+            )
+            if event == "line" and not assigns and next(lines) == line:
+                count()
+            return trace
+
+        sys.settrace(trace)
+        try:
+            count()
+        finally:
+            sys.settrace(None)
+        assert [s.value for s in registry.read().samples if s.spec.name == "c"] == [len(counted)]
+        if len(counted) == 1:
+            assert line > 20
+            break
 
 
 def test_one_name_has_one_kind(registry):
