@@ -3,6 +3,7 @@
 A new release of one of them can break only this file, and `flink/java/Internals.java`.
 """
 
+import copy
 import sys
 from typing import Any
 
@@ -15,6 +16,22 @@ def java_stream(stream: Any) -> Any:
 
 def java_environment(env: Any) -> Any:
     return env._j_stream_execution_environment
+
+
+def java_table_environment(tables: Any) -> tuple[Any, Any]:
+    """Return the Java TableEnvironment, and the StreamExecutionEnvironment that runs its jobs."""
+    return tables._j_tenv, tables._get_j_env()
+
+
+def java_sink(stream_sink: Any) -> Any:
+    return stream_sink._j_data_stream_sink
+
+
+def with_java_function(connector: Any, java_function: Any) -> Any:
+    """Return a copy of a source or sink that stands for another Java object."""
+    copied = copy.copy(connector)
+    copied._j_function = java_function
+    return copied
 
 
 def without_keys(keyed_stream: Any) -> Any:

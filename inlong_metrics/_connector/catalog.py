@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from .._core.reading import Kind, Spec
+from .records import RowKind
 
 SECTIONS: dict[str, list[Spec]] = {}
 """Each spec, followed by its aliases and its rate, under its heading in the manual."""
@@ -102,6 +103,18 @@ SERIALIZE_TIME = timer("serializeTime", "Durations of the calls to serialize tha
 WRITE_ERRORS = counter("numRecordsOutErrors", _CALL, "Calls to write that raised.", fault=True)
 LAST_WRITE = gauge("currentSendTime", "ms", "Duration of the last call to write that returned.")
 WRITE_TIME = timer("sendTime", "Durations of the calls to write that returned.")
+END_TO_END_LAG = gauge(
+    "currentEndToEndLag", "ms", "Write time less data time, of the last record that had one."
+)
+ROWS_OUT = {
+    kind: counter(f"num{name}RecordsOut", "{record}", f"{what} written by a Java sink.", exact=True)
+    for kind, name, what in (
+        (RowKind.INSERT, "Insert", "Inserts"),
+        (RowKind.UPDATE_AFTER, "Update", "Updates (after images)"),
+        (RowKind.UPDATE_BEFORE, "UpdateBefore", "Before images of updates"),
+        (RowKind.DELETE, "Delete", "Deletes"),
+    )
+}
 
 section("Sources and sinks")
 DIRTY_RECORDS = counter(
@@ -189,6 +202,12 @@ UPDATES_BEFORE = counter(
 DELETES = counter(
     "numDeleteDMLRecords", "{record}", "Deletes read from the change log.", exact=True
 )
+ROWS_IN = {
+    RowKind.INSERT: INSERTS,
+    RowKind.UPDATE_AFTER: UPDATES,
+    RowKind.UPDATE_BEFORE: UPDATES_BEFORE,
+    RowKind.DELETE: DELETES,
+}
 PHASE_START = gauge("readPhaseTimestamp", "ms", "When readPhase 1 (snapshot) or 2 (stream) began.")
 
 section("Kafka")
@@ -254,6 +273,11 @@ BYTES_RECEIVED = counter(
 BYTES_SENT = counter("networkBytesSent", "By", "Bytes sent in the network namespace.", merge=None)
 
 CHECKPOINT_FAILURES = (SNAPSHOT_ERRORS, ABORTED)
+
+
+def merge_of(name: str) -> Callable[[Iterable[int]], int]:
+    """Return how subtasks' counts of one of a node's counters make the job's."""
+    return max if name in SPECS and SPECS[name].merge is max else sum
 
 
 def without_restored(counter: Spec) -> Spec:

@@ -17,14 +17,6 @@ from .parts.tables import Tables, table_path
 from .records import RowKind, Time, estimate_size, kind_of
 from .source import SourceExactlyMetric
 
-_COUNTERS = {
-    None: catalog.SNAPSHOT_RECORDS,
-    RowKind.INSERT: catalog.INSERTS,
-    RowKind.UPDATE_BEFORE: catalog.UPDATES_BEFORE,
-    RowKind.UPDATE_AFTER: catalog.UPDATES,
-    RowKind.DELETE: catalog.DELETES,
-}
-
 
 class _Kind(NamedTuple):
     """Where the source counts the rows of one kind."""
@@ -49,15 +41,11 @@ class CdcExactlyMetric(SourceExactlyMetric):
         node = self.node
         metrics.gauge(catalog.SNAPSHOTTING, partial(node.phases.is_in, SNAPSHOT))
         metrics.gauge(catalog.STREAM_READING, partial(node.phases.is_in, STREAM))
-        channels: dict[RowKind | None, Channel | None] = {}
-        if self.option and self.option.audit and (ids := dict(self.option.audit.changelog_ids)):
-            # As in InLong, a row goes to its kind's id alone, and to none if the kind has none.
-            for kind in RowKind:
-                channels[kind] = node.audit.channel((ids[kind],) if kind in ids else ())
-            node.traffic.channel = channels[RowKind.INSERT]
+        channels = node.channels_by_kind()
+        node.traffic.channel = channels.get(RowKind.INSERT, node.traffic.channel)
         kinds = {
-            kind: _Kind(spec, metrics.counter(spec).cell, channels.get(kind))
-            for kind, spec in _COUNTERS.items()
+            kind: _Kind(spec, metrics.counter(spec).cell, channels.get(kind) if kind else None)
+            for kind, spec in [(None, catalog.SNAPSHOT_RECORDS), *catalog.ROWS_IN.items()]
         }
         make = partial(CdcTable, self, kinds, Progress(metrics))
         self._tables = node.add(Tables(metrics, catalog.SOURCE, make))

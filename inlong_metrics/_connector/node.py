@@ -7,6 +7,7 @@ from .._core.reading import Spec
 from .._core.series import Timer
 from .._core.tree import Branch, Tree
 from . import catalog
+from .audit.tallies import Channel
 from .catalog import Role
 from .dirty_record import DirtySink
 from .options import LABELS_KEY, MetricOption, RegisteredMetric
@@ -16,6 +17,7 @@ from .parts.dirty import dirty_for
 from .parts.metrics import Metrics, Part, Totals
 from .parts.phases import Phases
 from .parts.traffic import Traffic
+from .records import RowKind
 from .state import Draft, MetricState
 
 PartT = TypeVar("PartT", bound=Part)
@@ -29,6 +31,7 @@ class Node:
     def __init__(
         self, role: Role, option: MetricOption | None, branch: Branch, dirty_sink: DirtySink | None
     ) -> None:
+        self.role = role
         is_sink = role is catalog.SINK
         mode = option.registered_metric if option and is_sink else RegisteredMetric.ALL
         metrics = self.metrics = Metrics(branch, mode)
@@ -45,7 +48,7 @@ class Node:
         metrics.gauge(catalog.BUSY_TIME, self._busy_ms)
         metrics.gauge(catalog.START_TIME, self._start_ms)
 
-        audit_option = option.audit if option else None
+        audit_option = self._audit_option = option.audit if option else None
         self.audit = Audit(metrics, audit_option) if audit_option else NoAudit()
         channel = self.audit.channel((audit_option and audit_option.ids) or (role.audit_id,))
         self.traffic = metrics.attach(Traffic(metrics, role, self.timer, channel))
@@ -68,6 +71,14 @@ class Node:
         timer = self.metrics.timer(spec)
         self._busy_timers[timer] = None
         return timer
+
+    def channels_by_kind(self) -> dict[RowKind, Channel | None]:
+        """Return where each kind of row is audited, or nothing if all go to the same ids."""
+        ids = dict(self._audit_option.changelog_ids) if self._audit_option else {}
+        # As in InLong, a row goes to its kind's id alone, and to none if the kind has none.
+        return {
+            kind: self.audit.channel((ids[kind],) if kind in ids else ()) for kind in RowKind if ids
+        }
 
     def save(self) -> MetricState:
         draft = Draft()

@@ -139,6 +139,10 @@ class MetricOption:
         return cls(tuple(labels.items()), mode, audit, dirty)
 
 
+def is_ours(key: str) -> bool:
+    return key in KEYS or key.startswith(_UNUSED_KEYS)
+
+
 def _mode(mode: RegisteredMetric | str) -> RegisteredMetric:
     try:
         return RegisteredMetric(mode.strip().upper() if isinstance(mode, str) else mode)
@@ -148,7 +152,7 @@ def _mode(mode: RegisteredMetric | str) -> RegisteredMetric:
 
 def _refuse_near_misses(options: Mapping[str, Any]) -> None:
     for key in options:
-        if not isinstance(key, str) or key in KEYS or key.startswith(_UNUSED_KEYS):
+        if not isinstance(key, str) or is_ours(key):
             continue
         ours = key.startswith(SIDE_OUTPUT)
         if meant := settings.nearest(key, KEYS, 0.0 if ours else 0.88):

@@ -25,6 +25,7 @@ class SinkExactlyMetric(ExactlyMetric):
 
     def _add_metrics(self, metrics: Metrics) -> None:
         metrics.counter(catalog.WRITE_ERRORS)
+        metrics.gauge(catalog.END_TO_END_LAG, self._traffic.emit_lag)
         self._tables = self.node.add(Tables(metrics, catalog.SINK, partial(SinkTable, self)))
 
     def wrap_serialize(self, fn: F) -> F:

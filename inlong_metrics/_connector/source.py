@@ -28,9 +28,9 @@ class SourceExactlyMetric(ExactlyMetric):
     def _add_metrics(self, metrics: Metrics) -> None:
         self._watermark: int | None = None
         traffic = self._traffic
-        metrics.gauge(catalog.FETCH_LAG, traffic.fetch_lag)
-        metrics.gauge(catalog.EMIT_LAG, traffic.emit_lag)
-        metrics.gauge(catalog.DATA_TIME, traffic.data_time)
+        metrics.gauge(catalog.FETCH_LAG, partial(_or_zero, traffic.fetch_lag))
+        metrics.gauge(catalog.EMIT_LAG, partial(_or_zero, traffic.emit_lag))
+        metrics.gauge(catalog.DATA_TIME, partial(_or_zero, traffic.data_time))
         metrics.gauge(catalog.IDLE_TIME, traffic.idle_ms)
 
     def wrap_deserialize(
@@ -106,3 +106,8 @@ class SourceExactlyMetric(ExactlyMetric):
     def _watermark_lag(self) -> float | None:
         now = self.node.metrics.clock.wall()
         return self._watermark and round(now * 1000 - self._watermark, 3)
+
+
+def _or_zero(read: Callable[[], float | None]) -> float:
+    """InLong's sources have these from the start, and programs read them from `values()`."""
+    return read() or 0

@@ -131,7 +131,7 @@ def common_part(state: MetricState | None) -> MetricState | None:
 
 
 def _is_common(path: Path, name: str) -> bool:
-    return not path and name in catalog.SPECS and catalog.SPECS[name].merge is max
+    return not path and catalog.merge_of(name) is max
 
 
 def _typed(value: Any, kind: type[T]) -> T:

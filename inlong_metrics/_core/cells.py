@@ -228,6 +228,11 @@ class Values(Buffer[Distribution]):
     def empty(self) -> Distribution:
         return distribution.EMPTY
 
+    def add_digest(self, digest: Distribution, time: float) -> None:
+        """Add values that were digested elsewhere. Nothing may be appended to the same buffer."""
+        items = self.value
+        items[0], items[2] = time, self.merge(items[2], digest)
+
     def size(self) -> int:
         """Return the number of values so far, without digesting any."""
         copies = (part[:] for part in self.parts())

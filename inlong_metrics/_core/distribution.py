@@ -122,6 +122,14 @@ def of_values(values: list[float]) -> Distribution:
     return Distribution(len(values), sum(values), buckets, ordered[0], ordered[-1], values[-1])
 
 
+def of_counts(counts: list[tuple[float, int]], total: float, last: float) -> Distribution:
+    """Summarise values that were counted elsewhere, given in rising order with their counts."""
+    buckets: dict[int, int] = {}
+    for value, count in counts:
+        buckets[bucket_of(value)] = buckets.get(bucket_of(value), 0) + count
+    return Distribution(sum(buckets.values()), total, buckets, counts[0][0], counts[-1][0], last)
+
+
 # Sorting costs as much as a clock read, so timings take a shorter way. The top two bytes of a
 # 32-bit float give its size to 0.4%; two lookup tables turn them into a one-byte bucket code for
 # a whole batch at once.

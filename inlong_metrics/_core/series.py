@@ -208,6 +208,10 @@ class Timer(HistogramSeries):
         self.update(ms)
         self._values.value[0] = self.clock()
 
+    def add_calls(self, durations: Distribution) -> None:
+        """Add calls that were timed elsewhere, to a timer that no wrapper uses."""
+        self.calls.add_digest(durations, self.clock())
+
     def wrapped_calls(self) -> int:
         return self.calls.size() + self.record_calls.size()
 

@@ -232,6 +232,12 @@ class Tree:
             series.spec = described  # type: ignore[misc]
         return cast(SeriesT, series)
 
+    def hide(self, branch: Branch, spec: Spec) -> None:
+        """Leave a series and its aliases out of readings. It still counts, and is still saved."""
+        for name in (spec.name, *(alias.name for alias in spec.aliases)):
+            if (series := branch.find_series(name)) is not None:
+                series.spec = series.spec._replace(reported=False)  # type: ignore[misc]
+
     def attach(self, branch: Branch, member: MemberT) -> MemberT:
         """Tick, reset and close `member` with a group. Return the one of its class that it has."""
         with self._lock:

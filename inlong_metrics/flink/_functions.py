@@ -8,6 +8,7 @@ from pyflink.datastream import functions
 
 from .. import _foreign
 from .._connector.base import ExactlyMetric
+from .._connector.cdc import CdcExactlyMetric
 from .._connector.dirty_record import DirtyRecord, DirtySink
 from .._connector.dirty_sinks import recoverable_line
 from .._connector.hooks.probes import Probe
@@ -15,11 +16,20 @@ from .._connector.hooks.signatures import shape_of
 from .._connector.hooks.wrappers import wrap, wrap_as_process_element
 from .._connector.node import Node
 from .._connector.options import MetricOption
+from .._connector.sink import SinkExactlyMetric
+from .._connector.source import SourceExactlyMetric
 from .._core.groups import MetricRegistry
 from .._core.version import VERSION
 from ._connection import Connection
 from ._opening import ATTACHED
+from ._relay import Abilities
 from ._session import Session
+
+ROLES: dict[str, type[ExactlyMetric]] = {
+    "source": SourceExactlyMetric,
+    "sink": SinkExactlyMetric,
+    "cdc": CdcExactlyMetric,
+}
 
 
 class Plan(NamedTuple):
@@ -33,6 +43,8 @@ class Plan(NamedTuple):
 
 class Stage:
     """Opens and closes a stage's metric around the user's function."""
+
+    _abilities: Abilities | None = None
 
     def __init__(self, plan: Plan, function: Any) -> None:
         self._plan = plan
@@ -71,7 +83,7 @@ class Stage:
         if self.relaying:
             address = _foreign.job_parameter(context, self.uid)
             events, values = (Connection.to_companion(self.uid, address) for _ in range(2))
-            self._session = Session(self._registry, self._metric, self._flush)
+            self._session = Session(self._registry, self._metric, self._flush, self._abilities)
             self._session.start(events, values)
         if isinstance(self._function, functions.Function):
             self._function.open(context)
@@ -84,6 +96,17 @@ class Stage:
 
     def _dirty_sink(self) -> DirtySink | None:
         return self._plan.dirty_sink
+
+
+class Relay(Stage, functions.ProcessFunction):  # type: ignore[misc]
+    """Holds the metrics of a Java connector. It opens and closes, and is given no record."""
+
+    process_element = None
+
+    def __init__(self, plan: Plan, abilities: Abilities) -> None:
+        super().__init__(plan, None)
+        self._abilities = abilities
+        self.relaying = True
 
 
 class Hook(Stage, functions.ProcessFunction):  # type: ignore[misc]

@@ -14,7 +14,6 @@ from py4j.protocol import Py4JJavaError
 from pyflink.java_gateway import get_gateway
 from pyflink.util.java_utils import to_jarray
 
-from .. import _foreign
 from .._core.messages import MetricConfigError
 
 
@@ -42,11 +41,15 @@ class Library:
         (constructor,) = self._class(class_name).getConstructors()
         return constructor.newInstance(to_jarray(self._jvm.Object, arguments))
 
-    def ship_with(self, env: Any) -> None:
-        """See to it that the jar goes with the jobs of a StreamExecutionEnvironment."""
-        jars = self._jvm.org.apache.flink.configuration.PipelineOptions.JARS
-        if self.url not in (_foreign.java_environment(env).getConfiguration().get(jars) or ()):
-            env.add_jars(self.url)
+    def ship_with(self, configuration: Any) -> None:
+        """See to it that the jar goes with the jobs that have this Java Configuration."""
+        option = self._jvm.org.apache.flink.configuration.PipelineOptions.JARS
+        jars = self._jvm.java.util.ArrayList(
+            configuration.get(option) or self._jvm.java.util.ArrayList()
+        )
+        if not jars.contains(self.url):
+            jars.add(self.url)
+            configuration.set(option, jars)
 
     def _class(self, name: str) -> Any:
         return self._loader.loadClass(f"inlong_metrics.{name}")
@@ -65,7 +68,10 @@ class Library:
         try:
             compiler.compile(to_jarray(resource.Resource, units))
         except Py4JJavaError as error:
-            raise self._unsupported(error.java_exception.getMessage()) from None
+            cause = error.java_exception
+            while cause.getCause() is not None:
+                cause = cause.getCause()
+            raise self._unsupported(cause.getMessage()) from None
         return classes
 
     def _unsupported(self, why: str) -> MetricConfigError:

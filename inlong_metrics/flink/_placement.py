@@ -46,7 +46,7 @@ class InstrumentedStream(DataStream):  # type: ignore[misc]
     def __init__(self, stream: Any, uid: str, relaying: bool) -> None:
         super().__init__(java_stream(stream))
         self._companion_uid = uid
-        library().ship_with(self.get_execution_environment())
+        library().ship_with(java_stream(self).getExecutionEnvironment().getConfiguration())
         self._operator = library().new("Companion", uid, VERSION, relaying)
         self._place()
 

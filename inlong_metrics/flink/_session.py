@@ -1,5 +1,6 @@
 """One subtask's talk with its companion: it answers checkpoint events, and sends values."""
 
+import json
 import threading
 import time
 import traceback
@@ -9,14 +10,17 @@ from contextlib import suppress
 from .._connector.base import ExactlyMetric
 from .._connector.state import MetricState, common_part, merged
 from .._core.groups import MetricRegistry
+from .._core.reading import Kind
 from .._core.version import VERSION
 from ._changes import Changes
 from ._connection import Connection, Message
+from ._relay import Abilities, Counts, Times
 
-_SEND_SECONDS = 1
+_SEND_SECONDS = 1.2  # Just over the time between two counts, each of which sends at once.
 _COMMIT_SECONDS = 60
 _CHANGES_PER_FRAME = 1000
 _DONE = Message("done")
+_WITHOUT_REPLY = ("counts", "dirty")
 
 
 class Session:
@@ -31,7 +35,9 @@ class Session:
         registry: MetricRegistry,
         metric: ExactlyMetric,
         flush: Callable[[int], object] | None,
+        abilities: Abilities | None = None,
     ) -> None:
+        """With `abilities`, the counts are those of a Java connector."""
         self._registry = registry
         self._metric = metric
         self._flush = flush
@@ -41,7 +47,14 @@ class Session:
             "complete": self._complete,
             "abort": self._abort,
             "finish": self._finish,
+            "counts": self._count,
         }
+        self._times = Times(metric.node)
+        self._counts = None if abilities is None else Counts(metric.node, abilities)
+        if self._counts is not None:
+            keep = self._counts.keep
+            self._handlers["dirty"] = lambda event: keep(event.fields)
+        self._unreported_failure: Message | None = None
         self._changes = Changes()
         self._opened, self._send_now = threading.Event(), threading.Event()
         self._last_barrier = 0
@@ -57,19 +70,35 @@ class Session:
             name = f"inlong-metrics-{name}"
             threading.Thread(target=work, args=connections, name=name, daemon=True).start()
 
-    def answer(self, event: Message) -> Message:
-        """Handle one event. Whatever goes wrong becomes a reply that fails the task."""
+    def answer(self, event: Message) -> Message | None:
+        """Handle one event, and return its reply if it has one.
+
+        Whatever goes wrong fails the task. If that event has no reply, the next values and every
+        later reply say so, which keeps any checkpoint from completing without the lost counts.
+        """
+        reply = self._unreported_failure or self._handle(event)
+        if event.type not in _WITHOUT_REPLY:
+            return reply
+        if reply.type == "failed":
+            self._unreported_failure = reply
+            self._send_now.set()
+        return None
+
+    def _handle(self, event: Message) -> Message:
         try:
             if event.version != VERSION:
                 raise ValueError(f"a frame of inlong-metrics {event.version} came to {VERSION}")
             if event.type not in self._handlers:
                 raise ValueError(f"the event {event.type!r} is not known")
-            return self._handlers[event.type](event) or _DONE
+            reply = self._handlers[event.type](event) or _DONE
+            return reply._replace(fields=self._totals()) if self._input_ended else reply
         except BaseException:
             return self._failure()
 
     def current_values(self) -> list[Message]:
         """Return what has changed since the last call. Without checkpoints, also commit audit."""
+        if self._unreported_failure is not None:
+            return [self._unreported_failure]
         now = self._registry.clock.monotonic()
         if self._commit_due is not None and now >= self._commit_due:
             self._commit_due = now + _COMMIT_SECONDS
@@ -133,6 +162,19 @@ class Session:
             self._metric.commit_audit()
             self.deliver_audit()
 
+    def _count(self, event: Message) -> None:
+        self._times.update(event.fields)
+        if self._counts is not None:
+            self._counts.add(event.fields)
+        self._send_now.set()
+
+    def _totals(self) -> dict[str, str]:
+        option = self._metric.option
+        if option is None or not option.labels:
+            return {}
+        counters = self._metric.node.totals.values([Kind.COUNTER])
+        return {"totals": json.dumps({"labels": dict(option.labels), "counters": counters})}
+
     def _failure(self) -> Message:
         errors = self._metric.node.checkpoints.errors.count
         return Message("failed", {"reason": traceback.format_exc(), "snapshotErrors": errors})
@@ -142,7 +184,8 @@ class Session:
     def _answer_events(self, events: Connection, values: Connection) -> None:
         try:
             while (event := events.receive()) is not None:
-                events.send(self.answer(event))
+                if (reply := self.answer(event)) is not None:
+                    events.send(reply)
                 if self._input_ended:
                     self._send_now.set()
         except Exception:

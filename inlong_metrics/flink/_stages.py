@@ -8,24 +8,15 @@ from pyflink.datastream import DataStream, KeyedStream
 from pyflink.datastream import functions as pyflink_functions
 
 from .. import _foreign
-from .._connector.base import ExactlyMetric
-from .._connector.cdc import CdcExactlyMetric
 from .._connector.dirty_record import DirtySink
 from .._connector.hooks.probes import EmitProbe, ReadProbe, time_reader
 from .._connector.hooks.signatures import shape_of
 from .._connector.parts.dirty import check_destination
-from .._connector.sink import SinkExactlyMetric
-from .._connector.source import SourceExactlyMetric
 from .._core.messages import bad_option
 from . import _functions as functions
 from ._opening import Options, as_option
 from ._placement import UID_PREFIX, InstrumentedStream, check_can_attach
 
-_ROLES: dict[str, type[ExactlyMetric]] = {
-    "source": SourceExactlyMetric,
-    "sink": SinkExactlyMetric,
-    "cdc": CdcExactlyMetric,
-}
 _FUNCTIONS: list[tuple[type, type[functions.Stage], str]] = [
     (pyflink_functions.MapFunction, functions.Map, "map"),
     (pyflink_functions.FlatMapFunction, functions.FlatMap, "flat_map"),
@@ -108,7 +99,7 @@ def instrument(
 def _plan(
     role: str, options: Options, uid: str | None, dirty_sink: DirtySink | None, dirty_tag: Any
 ) -> functions.Plan:
-    if role not in _ROLES:
+    if role not in functions.ROLES:
         raise bad_option("role", role, "'source', 'sink' or 'cdc'")
     if uid is not None and not (isinstance(uid, str) and uid):
         raise bad_option("uid", uid, "a name")
@@ -116,7 +107,7 @@ def _plan(
     check_destination(option.dirty if option else None, bool(dirty_sink or dirty_tag))
     side = "sink" if role == "sink" else "source"
     name = uid or f"{side}:{option.labels.get('nodeId', '') if option else ''}"
-    return functions.Plan(_ROLES[role], option, UID_PREFIX + name, dirty_sink)
+    return functions.Plan(functions.ROLES[role], option, UID_PREFIX + name, dirty_sink)
 
 
 def _is_generator(fn: Any, event_time: Any) -> bool:

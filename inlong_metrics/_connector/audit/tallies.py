@@ -60,11 +60,11 @@ class Channel:
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
         return None, {name: getattr(self, name) for name in self.__slots__} | {"_retired": []}
 
-    def open_minute(self, minute: int) -> None:
-        """Give the calling thread a tally for `minute`."""
+    def open_minute(self, minute: int) -> Tally:
+        """Return the calling thread's tally for `minute`."""
         if len(self.minutes.value) >= _MAX_OPEN_MINUTES:
             self._make_room()
-        self.minutes.value.setdefault(minute, Tally(minute))
+        return self.minutes.value.setdefault(minute, Tally(minute))
 
     def harvest(self, now: float) -> Iterator[tuple[int, int, int, int]]:
         """Yield `(minute, records, size, delay)` of all that is new. One caller at a time."""

@@ -27,6 +27,9 @@ class NoAudit(Part):
         """Return the tallies of these audit ids, or None if nothing is to be tallied."""
         return None
 
+    def add(self, channel: Channel, minute: int, records: int, size: int, delay: int) -> None:
+        """Add what was tallied elsewhere for one minute."""
+
     def barrier(self, checkpoint_id: int) -> None:
         """Tie all that is recorded so far to this checkpoint."""
 
@@ -74,6 +77,13 @@ class Audit(NoAudit):
 
     def channel(self, ids: tuple[int, ...]) -> Channel:
         return self._channels.setdefault(ids, Channel(ids, self._seal))
+
+    def add(self, channel: Channel, minute: int, records: int, size: int, delay: int) -> None:
+        with self._lock:  # So that the tally is not sealed meanwhile.
+            tally = channel.open_minute(minute)
+            tally.records += records
+            tally.size += size
+            tally.delay += delay
 
     def barrier(self, checkpoint_id: int) -> None:
         with self._lock:

@@ -1,6 +1,6 @@
 """The built-in metrics of one group, and the counts that a node saves from its groups."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cache, partial
 
 from ..._core.messages import logger
@@ -10,6 +10,8 @@ from ..._core.tree import Branch, MemberT, SeriesT, users_spec
 from .. import catalog
 from ..options import RegisteredMetric
 from ..state import Draft, MetricState
+
+_SINGLE_VALUED = (Kind.COUNTER, Kind.GAUGE, Kind.METER)
 
 
 class Part(Member):
@@ -62,6 +64,11 @@ class Metrics:
             raise ValueError(f"the group already has its own {spec.name!r}; rename it")
         return timer
 
+    def leave_out(self, *specs: Spec) -> None:
+        """Stop reporting metrics that this node turns out to have no way of knowing."""
+        for spec in specs:
+            self.branch.tree.hide(self.branch, spec)
+
     def attach(self, member: MemberT) -> MemberT:
         return self.branch.tree.attach(self.branch, member)
 
@@ -106,13 +113,13 @@ class Totals(Part):
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
 
-    def values(self) -> dict[str, float]:
+    def values(self, kinds: Container[Kind] = _SINGLE_VALUED) -> dict[str, float]:
         node = self._metrics.branch
         depth = len(node.scope().path)
         return {
             ".".join([*flatten(sample.scope.path[depth:]), sample.spec.name]): sample.value
             for sample in node.tree.sample(node.tree.walk(node, nodes=False))
-            if sample.histogram is None
+            if sample.spec.kind in kinds
         }
 
     def save(self, draft: Draft) -> None:

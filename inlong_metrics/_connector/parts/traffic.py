@@ -38,8 +38,8 @@ class Traffic(Member):
     )
 
     _stamps_left: int
-    _data_time: int
-    _fetch_lag: int
+    _data_time: int | None
+    _fetch_lag: int | None
 
     def __init__(self, metrics: Metrics, role: Role, timer: Timer, channel: Channel | None) -> None:
         self._monotonic, self._wall = metrics.clock.monotonic, metrics.clock.wall
@@ -104,14 +104,21 @@ class Traffic(Member):
             self._last_record = self._monotonic()
             self.sums_suffice = self._stamps_left <= 0 and self.channel is None
 
-    def data_time(self) -> int:
+    def add_totals(self, rows: int, size: int) -> None:
+        """Count records that have been audited by other means."""
+        self.records.value += rows
+        self.bytes.value += size
+        if rows:
+            self._last_record = self._monotonic()
+
+    def data_time(self) -> int | None:
         return self._data_time
 
-    def fetch_lag(self) -> float:
-        return float(self._fetch_lag)
+    def fetch_lag(self) -> float | None:
+        return None if self._fetch_lag is None else float(self._fetch_lag)
 
-    def emit_lag(self) -> float:
-        return round(self._emitted_at * 1000 - self._data_time, 3)
+    def emit_lag(self) -> float | None:
+        return self._data_time and round(self._emitted_at * 1000 - self._data_time, 3)
 
     def idle_ms(self) -> float:
         self.tick()
@@ -128,6 +135,5 @@ class Traffic(Member):
         self.record_sizes.reset()
         self._stamps_left, self.sums_suffice = _STAMPS_PER_TICK, False
         self._last_record = self._monotonic()
-        self._data_time = 0
+        self._data_time = self._fetch_lag = None
         self._emitted_at = 0.0
-        self._fetch_lag = 0

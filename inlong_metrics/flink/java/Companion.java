@@ -5,25 +5,33 @@ import java.time.Duration;
 import java.util.*;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
+import org.apache.flink.api.common.accumulators.ListAccumulator;
+import org.apache.flink.api.common.operators.ProcessingTimeService;
 import org.apache.flink.api.common.state.*;
 import org.apache.flink.api.common.typeutils.base.StringSerializer;
+import org.apache.flink.api.connector.source.SourceSplit;
 import org.apache.flink.configuration.*;
 import org.apache.flink.runtime.state.*;
 import org.apache.flink.streaming.api.graph.StreamConfig;
 import org.apache.flink.streaming.api.operators.*;
+import org.apache.flink.streaming.api.watermark.Watermark;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 import org.apache.flink.streaming.runtime.tasks.StreamTask;
 
 /**
- * An operator that passes records on to a Python function in its own task, and relays for it:
- * checkpoint events go to Python, and state and metric values come back. Python decides what they
- * all mean. docs/companion.md describes the messages.
+ * An operator that relays for a Python function in its own task: checkpoint events and Java's counts
+ * go to Python, and state and metric values come back. Python decides what they all mean.
+ * docs/companion.md describes the messages.
  *
  * Janino compiles the files of this folder, so they have no lambdas and no generics.
  */
-public class Companion extends AbstractStreamOperator implements OneInputStreamOperator {
+public class Companion extends AbstractStreamOperator
+        implements OneInputStreamOperator, ProcessingTimeService.ProcessingTimeCallback {
     private static final long serialVersionUID = 1L;
     private static final long REPLY_MILLIS = 60000L;
+    private static final long REPORT_MILLIS = 1000L;
+    private static final String[] FIGURES =
+            {"currentFetchEventTimeLag", "pendingRecords", "pendingBytes", "currentSendTime"};
     private static final String COMMON = "common";
     /**
      * Each subtask's count of failed snapshots. A failed snapshot ends its attempt, so no checkpoint
@@ -35,26 +43,47 @@ public class Companion extends AbstractStreamOperator implements OneInputStreamO
     private final String version;
     /** False while metrics are switched off: the saved state is then carried along untouched. */
     private final boolean relaying;
+    private Tally tally;
+    /** The ids of the Java connector, if any, and of an operator that makes its watermarks. */
+    private String connectorId, watermarksId;
 
     private transient ListState ownState;
     private transient BroadcastState commonState;
     private transient Connection.Listener listener;
     private transient Connection events;
     private transient Mirror mirror;
+    private transient StreamOperator connector, watermarks;
+    private transient long watermark;
+    private transient ListAccumulator totals;
 
     public Companion(String uid, String version, boolean relaying) {
         this.uid = uid;
         this.version = version;
         this.relaying = relaying;
+        tally = new Tally(uid, new Rows(null, null));
+    }
+
+    /** Makes this the companion of a Java connector, whose rows a tap counts. It then sees none. */
+    public void measure(Tally counted, String connector, String watermarks) {
+        tally = counted;
+        connectorId = connector;
+        watermarksId = watermarks;
     }
 
     public void processElement(StreamRecord record) throws Exception {
+        tally.passed(record);
         output.collect(record);
+    }
+
+    public void processWatermark(Watermark mark) throws Exception {
+        watermark = mark.getTimestamp();
+        if (connectorId == null) super.processWatermark(mark);
     }
 
     /** Runs before any operator opens. Job parameters are per task, so no other sees the token. */
     public void setup(StreamTask task, StreamConfig config, Output output) {
         super.setup(task, config, output);
+        tally.join();
         if (!relaying) return;
         listener = new Connection.Listener(uid, version);
         Configuration parameters =
@@ -81,14 +110,16 @@ public class Companion extends AbstractStreamOperator implements OneInputStreamO
         super.open();
         if (!relaying) return;
         Internals.openPythonFunctions(getContainingTask());
-        events = listener.accept();
+        connector = Internals.operator(getContainingTask(), connectorId);
+        if (watermarksId != null) watermarks = Internals.operator(getContainingTask(), watermarksId);
+        tally.python = events = listener.accept();
         CompletableFuture failure = new CompletableFuture();
         failure.thenAccept(new Consumer() {
             public void accept(Object cause) {
                 getContainingTask().getEnvironment().failExternally((Throwable) cause);
             }
         });
-        mirror = new Mirror(listener.accept(), getMetricGroup(), failure);
+        mirror = new Mirror(listener.accept(), (connectorId == null ? this : connector).getMetricGroup(), failure);
         listener.close();
         mirror.start(uid);
 
@@ -99,12 +130,14 @@ public class Companion extends AbstractStreamOperator implements OneInputStreamO
         for (Object saved : (Iterable) ownState.get()) open.states.add(saved);
         if (commonState.contains(COMMON)) open.states.add(commonState.get(COMMON));
         call(open, REPLY_MILLIS);
+        getProcessingTimeService().scheduleWithFixedDelay(this, REPORT_MILLIS, REPORT_MILLIS);
     }
 
     /** Every Python operator has ended its bundle by now, so the counts match the barrier. */
     public void snapshotState(StateSnapshotContext context) throws Exception {
         super.snapshotState(context);
         if (!relaying) return;
+        report();
         Message snapshot = new Message("snapshot").with("id", context.getCheckpointId());
         List states = call(snapshot, hookMillis()).states;
         ownState.update(states.subList(0, 1));
@@ -126,21 +159,64 @@ public class Companion extends AbstractStreamOperator implements OneInputStreamO
         super.finish();
         if (!relaying) return;
         Internals.endPythonBundles(getContainingTask());
+        report();
         boolean follows = Internals.takesLastCheckpoint(getContainingTask());
         call(new Message("finish").with("checkpointFollows", follows), hookMillis());
     }
 
+    public void onProcessingTime(long time) throws Exception {
+        report();
+    }
+
     public void close() throws Exception {
+        tally.leave();
         if (listener != null) listener.close();
         if (events != null) events.close();
         if (mirror != null) mirror.close();
         super.close();
     }
 
+    /** Runs on the task's thread, between two records. */
+    private void report() throws Exception {
+        if (tally.awaitsEndOfSplit()) tally.countEndedSplits(unfinishedSplits());
+        Message counts = tally.report().with("watermark", watermarks == null
+                ? (Object) watermark : Internals.gauge(watermarks, "currentOutputWatermark"));
+        for (String name : FIGURES) {
+            try {
+                Object figure = Internals.gauge(connector, name);
+                if (figure instanceof Number) counts.with(name, figure);
+            } catch (RuntimeException failed) {
+                LOG.debug("The connector's gauge " + name + " is left out", failed);
+            }
+        }
+        events.send(counts);
+    }
+
+    private Set unfinishedSplits() {
+        Set ids = new HashSet();
+        // To list its splits changes nothing in the reader of a file source.
+        for (Object split : ((SourceOperator) connector).getSourceReader().snapshotState(-1L)) {
+            ids.add(((SourceSplit) split).splitId());
+        }
+        return ids;
+    }
+
     private Message call(Message request, long millis) throws IOException {
         Message reply = events.request(request, millis);
         if (reply.is("failed")) SNAPSHOT_ERRORS.put(subtask(), reply.get("snapshotErrors"));
-        return events.expect(reply, "done");
+        events.expect(reply, "done");
+        if (reply.get("totals") != null) keepTotals((String) reply.get("totals"));
+        return reply;
+    }
+
+    /** Accumulators outlive the job, in its result. Only a subtask's last attempt counts there. */
+    private void keepTotals(String document) {
+        if (totals == null) {
+            int index = getRuntimeContext().getTaskInfo().getIndexOfThisSubtask();
+            getRuntimeContext().addAccumulator(uid + " " + index, totals = new ListAccumulator());
+        }
+        totals.resetLocal();
+        totals.add(document);
     }
 
     /** How long to wait for an event that runs the user's own code. */

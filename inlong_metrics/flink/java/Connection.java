@@ -22,15 +22,20 @@ public class Connection {
         this.version = version;
     }
 
+    /** Sends an event that has no reply. Any thread may call this. */
+    public synchronized void send(Message event) throws IOException {
+        byte[] frame = event.with("version", version).toFrame();
+        DataOutputStream out =
+                new DataOutputStream(new BufferedOutputStream(socket.getOutputStream()));
+        out.writeInt(frame.length);
+        out.write(frame);
+        out.flush();
+    }
+
     /** Sends an event, and waits for Python's reply. */
     public Message request(Message event, long millis) throws IOException {
-        byte[] frame = event.with("version", version).toFrame();
         try {
-            DataOutputStream out =
-                    new DataOutputStream(new BufferedOutputStream(socket.getOutputStream()));
-            out.writeInt(frame.length);
-            out.write(frame);
-            out.flush();
+            send(event);
             return receive(millis);
         } catch (IOException e) {
             throw new IOException(uid + ": its Python function did not answer", e);

@@ -1,16 +1,23 @@
 package inlong_metrics;
 
+import java.io.Serializable;
 import java.lang.reflect.*;
 import java.util.*;
 import org.apache.flink.metrics.*;
 import org.apache.flink.python.PythonFunctionRunner;
 import org.apache.flink.runtime.metrics.MetricRegistry;
 import org.apache.flink.runtime.metrics.groups.AbstractMetricGroup;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.streaming.api.graph.*;
+import org.apache.flink.streaming.api.operators.StreamOperator;
 import org.apache.flink.streaming.api.operators.python.AbstractPythonFunctionOperator;
 import org.apache.flink.streaming.api.operators.python.process.AbstractExternalPythonFunctionOperator;
 import org.apache.flink.streaming.api.runners.python.beam.BeamPythonFunctionRunner;
 import org.apache.flink.streaming.api.transformations.OneInputTransformation;
 import org.apache.flink.streaming.runtime.tasks.*;
+import org.apache.flink.table.api.internal.TableEnvironmentImpl;
+import org.apache.flink.table.runtime.typeutils.RowDataSerializer;
+import org.apache.flink.table.types.logical.LogicalType;
 
 /**
  * All that reaches into Flink's private members. Each is looked up as this class loads, so a Flink
@@ -21,6 +28,13 @@ public class Internals {
     public static final List MISSING = new ArrayList();
 
     private static final Field INPUT = field(OneInputTransformation.class, "input");
+    private static final Field TARGET = field(StreamEdge.class, "targetId");
+    private static final Field MAX_PARALLELISM = field(StreamNode.class, "maxParallelism");
+    private static final Field PARALLELISM_SET = field(StreamNode.class, "parallelismConfigured");
+    private static final Field TYPES = field(RowDataSerializer.class, "types");
+    private static final Field EXECUTORS =
+            field(StreamExecutionEnvironment.class, "executorServiceLoader");
+    private static final Field MODULES = field(TableEnvironmentImpl.class, "moduleManager");
     private static final Field CHAIN = field(StreamTask.class, "operatorChain");
     private static final Method LAST_CHECKPOINT =
             method(StreamTask.class, "areCheckpointsWithFinishedTasksEnabled");
@@ -39,13 +53,154 @@ public class Internals {
         INPUT.set(transformation, input);
     }
 
+    /** Makes the edges that lead into one node lead into another, as they are. */
+    static void moveInputs(StreamNode from, StreamNode to) throws Exception {
+        for (Object edge : from.getInEdges()) {
+            TARGET.setInt(edge, to.getId());
+            to.addInEdge((StreamEdge) edge);
+        }
+        from.getInEdges().clear();
+    }
+
+    static void copyParallelism(StreamGraph graph, StreamNode from, Integer to) throws Exception {
+        graph.setParallelism(to, from.getParallelism(), PARALLELISM_SET.getBoolean(from));
+        graph.setMaxParallelism(to.intValue(), MAX_PARALLELISM.getInt(from));
+    }
+
+    /**
+     * Flink 2 remembers the first operator of each chain that it has been asked about. That goes
+     * stale as operators are added, and would be sent to a JobManager that lacks their classes.
+     */
+    static void forgetChains(StreamGraph graph) throws Exception {
+        for (Field field : StreamGraph.class.getDeclaredFields()) {
+            if (field.getName().equals("nodeToHeadOperatorCache")) {
+                field.setAccessible(true);
+                ((Map) field.get(graph)).clear();
+            }
+        }
+    }
+
+    static LogicalType[] typesOf(RowDataSerializer serializer) throws Exception {
+        return (LogicalType[]) TYPES.get(serializer);
+    }
+
+    static Object executorLoader(StreamExecutionEnvironment env) throws Exception {
+        return EXECUTORS.get(env);
+    }
+
+    static void setExecutorLoader(StreamExecutionEnvironment env, Object loader) throws Exception {
+        EXECUTORS.set(env, loader);
+    }
+
+    public static Object moduleManager(Object tableEnvironment) throws Exception {
+        return MODULES.get(tableEnvironment);
+    }
+
+    // The inside of a connector
+
+    /** A field of one object, with its value. */
+    static class Slot {
+        final Object owner;
+        final Object value;
+        private final Field field;
+
+        Slot(Object owner, Field field, Object value) {
+            this.owner = owner;
+            this.field = field;
+            this.value = value;
+        }
+
+        String name() {
+            return field.getName();
+        }
+
+        void replace(Object other) throws Exception {
+            field.set(owner, other);
+        }
+
+        /** Lambdas and records refuse any change, and a field may want one particular class. */
+        boolean takesAny(Class kind) {
+            try {
+                field.set(owner, value);
+            } catch (IllegalAccessException refused) {
+                return false;
+            }
+            return field.getType().isAssignableFrom(kind);
+        }
+    }
+
+    /** Returns the fields that hold a `kind` and can be given another, but none inside of those. */
+    static List slotsHolding(Object root, Class kind) throws Exception {
+        List found = new ArrayList();
+        for (Object each : slotsIn(root, kind)) {
+            Slot slot = (Slot) each;
+            if (kind.isInstance(slot.value) && slot.takesAny(kind)) found.add(slot);
+        }
+        return found;
+    }
+
+    static List slotsHoldingObject(Object root, Object held) throws Exception {
+        List found = new ArrayList();
+        for (Object slot : slotsIn(root, Void.class)) if (((Slot) slot).value == held) found.add(slot);
+        return found;
+    }
+
+    static List objectsIn(Object root) throws Exception {
+        List found = new ArrayList();
+        for (Object slot : slotsIn(root, Void.class)) found.add(((Slot) slot).value);
+        return found;
+    }
+
+    static boolean hasFlag(Object root, String name) throws Exception {
+        for (Object each : slotsIn(root, Void.class)) {
+            Slot slot = (Slot) each;
+            if (slot.name().equals(name) && Boolean.TRUE.equals(slot.value)) return true;
+        }
+        return false;
+    }
+
+    /** Goes through what would be serialized with `root`, but not into a `leaf` or into the JDK. */
+    private static List slotsIn(Object root, Class leaf) throws Exception {
+        List slots = new ArrayList();
+        Set seen = Collections.newSetFromMap(new IdentityHashMap());
+        for (Deque pending = new LinkedList(Collections.singleton(root)); !pending.isEmpty(); ) {
+            Object owner = pending.poll();
+            if (!(owner instanceof Serializable) || leaf.isInstance(owner) || !seen.add(owner)) continue;
+            if (owner instanceof Object[]) pending.addAll(Arrays.asList((Object[]) owner));
+            if (owner instanceof Collection) pending.addAll((Collection) owner);
+            if (owner instanceof Map) pending.addAll(((Map) owner).values());
+            for (Class type = owner.getClass(); type.getClassLoader() != null; type = type.getSuperclass()) {
+                if (type.getName().startsWith("java.")) break;
+                for (Field field : type.getDeclaredFields()) {
+                    if ((field.getModifiers() & (Modifier.STATIC | Modifier.TRANSIENT)) != 0) continue;
+                    field.setAccessible(true);
+                    Object value = field.get(owner);
+                    if (value == null) continue;
+                    slots.add(new Slot(owner, field, value));
+                    pending.add(value);
+                }
+            }
+        }
+        return slots;
+    }
+
     // A running task
+
+    /** Returns the operator with this id in the task's chain or, for null, the first of the chain. */
+    static StreamOperator operator(StreamTask task, String id) throws Exception {
+        if (id == null) return ((OperatorChain) CHAIN.get(task)).getMainOperator();
+        for (Object each : operators(task)) {
+            if (((StreamOperator) each).getOperatorID().toHexString().equals(id)) return (StreamOperator) each;
+        }
+        return null;
+    }
 
     /** Process mode opens a function with its first bundle, which an idle stream never brings. */
     static void openPythonFunctions(StreamTask task) throws Exception {
         for (Object operator : pythonOperators(task)) {
             if (operator instanceof AbstractExternalPythonFunctionOperator) {
                 Object runner = RUNNER.get(operator);
+                if (runner == null) continue; // On another branch, which has yet to open.
                 START_BUNDLE.invoke(runner, new Object[0]);
                 ((PythonFunctionRunner) runner).flush();
             }
@@ -66,14 +221,31 @@ public class Internals {
 
     private static List pythonOperators(StreamTask task) throws Exception {
         List found = new ArrayList();
-        for (Object wrapper : ((OperatorChain) CHAIN.get(task)).getAllOperators()) {
-            Object operator = ((StreamOperatorWrapper) wrapper).getStreamOperator();
+        for (Object operator : operators(task)) {
             if (operator.getClass().getName().contains(".api.operators.python.")) found.add(operator);
         }
         return found;
     }
 
+    private static List operators(StreamTask task) throws Exception {
+        List found = new ArrayList();
+        for (Object wrapper : ((OperatorChain) CHAIN.get(task)).getAllOperators()) {
+            found.add(((StreamOperatorWrapper) wrapper).getStreamOperator());
+        }
+        return found;
+    }
+
     // Metric groups
+
+    /** Returns the value of one of an operator's own gauges, or null if it has no such gauge. */
+    static Object gauge(StreamOperator operator, String name) throws Exception {
+        MetricGroup group = operator.getMetricGroup();
+        Object metric;
+        synchronized (group) {
+            metric = group instanceof AbstractMetricGroup ? ((Map) METRICS.get(group)).get(name) : null;
+        }
+        return metric instanceof Gauge ? ((Gauge) metric).getValue() : null;
+    }
 
     /**
      * Adds a group for a key and a value, or a key and null. Flink would make `cache` and

@@ -1,0 +1,261 @@
+"""What `flink.enable` does while an environment's jobs are built: Java asks, and this decides."""
+
+import json
+import re
+import traceback
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from pyflink.common import Types
+from pyflink.datastream import DataStream
+from pyflink.java_gateway import get_gateway
+
+from .. import _foreign
+from .._connector.options import MetricOption, is_ours
+from .._connector.parts.dirty import check_destination
+from .._core.messages import MetricConfigError, logger, printable
+from .._core.version import VERSION
+from ._functions import ROLES, Plan, Relay
+from ._java import library
+from ._placement import UID_PREFIX
+from ._relay import Abilities
+
+_MODULE = "inlong-metrics"
+# Java keeps each of these alive for as long as its environment, but cannot hand it back.
+_by_name: "WeakValueDictionary[str, Jobs]" = WeakValueDictionary()
+
+
+class Connector(NamedTuple):
+    """A Java source or sink that has been given our options."""
+
+    role: str
+    option: MetricOption | None
+    described: str
+    is_table: bool = False
+    table: str | None = None
+    """The name of a table that has one."""
+    time_column: str | None = None
+
+
+class Jobs:
+    """The jobs of one StreamExecutionEnvironment, and of the table environments on it."""
+
+    class Java:
+        implements = ("java.util.function.BiFunction",)
+
+    def __init__(self) -> None:
+        self._planning = library().new("Planning")
+        self.marks = library().new("Marks")
+        self._connectors: list[Connector] = []
+        self._table_environments: list[Any] = []
+        self._tables_planned: Counter[str] = Counter()
+        self._most_planned: Counter[str] = Counter()
+
+    @classmethod
+    def of(cls, java_env: Any) -> "Jobs":
+        jobs = cls()
+        name = str(id(jobs))
+        _by_name[name] = jobs
+        return _by_name[jobs._planning.install(java_env, jobs, name)]
+
+    def watch_tables(self, java_tables: Any) -> None:
+        if _MODULE not in [entry.name() for entry in java_tables.listFullModules()]:
+            modules = library().internals.moduleManager(java_tables)
+            module = library().new("Tables", modules, self.marks, self._planning)
+            java_tables.loadModule(_MODULE, module)
+            self._table_environments.append(java_tables)
+
+    def number(self, connector: Connector) -> int:
+        """Return the number under which Java is to mark a connector."""
+        if connector.option is not None:
+            check_destination(connector.option.dirty, own_sink=False)
+        if connector not in self._connectors:
+            self._connectors.append(connector)
+        return self._connectors.index(connector)
+
+    def apply(self, question: str, objects: Sequence[Any] | None) -> str:
+        """Answer Java. An exception would reach the user without its message."""
+        fields = json.loads(question)
+        try:
+            if fields["type"] == "table":
+                return json.dumps({"type": "done", **self._plan_table(fields)})
+            if fields["type"] == "lookup":
+                logger.warning(
+                    "%s is not measured where it is looked up, as in a lookup join: only scans "
+                    "and sinks have InLong's metrics.",
+                    self._connectors[fields["number"]].described,
+                )
+            else:
+                assert objects is not None
+                self._finish_job(objects[0], objects[1])
+        except Exception as error:
+            reason = str(error) if isinstance(error, MetricConfigError) else traceback.format_exc()
+            return json.dumps({"type": "failed", "reason": reason})
+        return json.dumps({"type": "done"})
+
+    def _plan_table(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        role, name, options = fields["role"], fields["name"], fields["options"]
+        table = None if name.startswith("*anonymous") else name
+        if table is not None:
+            self._tables_planned[_table_uid(role, table)] += 1
+        option = MetricOption.from_options(options)
+        connector = Connector(
+            role, option, f"The table {printable(name)}", True, table, fields["timeColumn"]
+        )
+        number = self.number(connector) if _has_work(option) else None
+        return {"keys": list(filter(is_ours, options)), "number": number}
+
+    def _finish_job(self, stream_graph: Any, configuration: Any) -> None:
+        nodes = list(stream_graph.getStreamNodes().toArray())
+        self._most_planned |= self._tables_planned
+        self._tables_planned.clear()
+        taken = {uid for node in nodes if (uid := node.getTransformationUID())}
+        measured, unmeasured = {}, [*self._table_uids()]
+        uses = self.marks.findIn(stream_graph)
+        for use in uses:
+            connector = self._connectors[use.number()]
+            uid = _uid(connector, use.node().getTransformationUID(), taken)
+            if _has_work(connector.option):
+                measured[uid] = (connector, use)
+                taken.add(uid)
+            elif use.node().getTransformationUID():
+                unmeasured.append(uid)
+        self._warn_of_catalogs(nodes, {use.node().getId() for use in uses})
+        held = sorted({*unmeasured} - taken) if _restores(configuration) else []
+        if measured or held:
+            library().ship_with(configuration)
+            graph = library().new("Graph", stream_graph)
+            for uid, (connector, use) in measured.items():
+                _measure(graph, uid, connector, use, stream_graph, configuration)
+            for uid in held:
+                graph.hold(uid, library().new("Companion", uid, VERSION, False))
+
+    def _table_uids(self) -> Iterator[str]:
+        """Yield each uid under which a run with labels may have saved a table's state."""
+        for uid, times in self._most_planned.items():
+            yield from (_numbered(uid, number) for number in range(1, times + 1))
+
+    def _warn_of_catalogs(self, nodes: list[Any], marked: set[int]) -> None:
+        """A catalog with a factory of its own makes its tables' connectors without asking us."""
+        for tables in self._table_environments:
+            for name in tables.listCatalogs():
+                catalog = tables.getCatalog(name).get()
+                if catalog.getFactory().isPresent():
+                    for node in nodes:
+                        table = _table_in(name, node.getOperatorDescription() or "")
+                        if table and node.getId() not in marked and _has_our_keys(catalog, table):
+                            logger.warning(
+                                "The table %s is not measured, because its catalog makes its "
+                                "connector. Give the labels to a temporary table LIKE it.",
+                                printable(".".join([name, *table[:2]])),
+                            )
+
+
+def _has_work(option: MetricOption | None) -> bool:
+    return option is not None and bool(option.labels or (option.dirty and option.dirty.ignore))
+
+
+def _table_uid(role: str, table: str) -> str:
+    return f"{UID_PREFIX}{role}:table:{table}"
+
+
+def _numbered(uid: str, number: int) -> str:
+    return uid if number == 1 else f"{uid}#{number}"
+
+
+def _uid(connector: Connector, own_uid: str | None, taken: set[str]) -> str:
+    """Name a connector's metric state by what stays the same when its labels are edited."""
+    role, option = connector.role, connector.option
+    if connector.table is not None:
+        uid = _table_uid(role, connector.table)
+    elif own_uid and not connector.is_table:
+        return f"{UID_PREFIX}{role}:uid:{own_uid}"
+    else:
+        uid = f"{UID_PREFIX}{role}:{option.labels.get('nodeId', '') if option else ''}"
+        if uid in taken and option and option.labels and not connector.is_table:
+            raise MetricConfigError(
+                f"uid: two of the job's {role}s would keep their metric state under {uid!r}; "
+                "give each its own nodeId in inlong.metric.labels, or its own .uid()"
+            )
+    return next(n for n in (_numbered(uid, i) for i in range(1, len(taken) + 2)) if n not in taken)
+
+
+def _restores(configuration: Any) -> bool:
+    settings = get_gateway().jvm.org.apache.flink.runtime.jobgraph.SavepointRestoreSettings
+    return bool(settings.fromConfiguration(configuration).restoreSavepoint())
+
+
+def _measure(
+    graph: Any, uid: str, connector: Connector, use: Any, stream_graph: Any, configuration: Any
+) -> None:
+    option, reads = connector.option, connector.role == "source"
+    assert option is not None
+    skips = bool(option.dirty and option.dirty.ignore)
+    formats = library().new("Formats", use.node().getOperatorFactory(), reads)
+    has_format = bool(formats.exist())
+    abilities = Abilities(has_format, has_format and not formats.ignoreErrors(), use.hasKinds())
+    _say_what_is_missing(connector, abilities, skips)
+    if has_format:
+        formats.measure(uid)
+    tally = library().new("Tally", uid, use.rows(connector.time_column))
+    keeps = bool(option.dirty and option.dirty.side_output)
+    tally.configure(has_format, option.audit is not None, skips, keeps)
+    function = Relay(Plan(ROLES[connector.role], option, uid, None), abilities)
+    companion = library().new("Companion", uid, VERSION, True)
+    operator = _python_operator(function, stream_graph, configuration)
+    if not graph.measure(use.node(), reads, tally, companion, operator):
+        raise MetricConfigError(
+            f"{connector.described} cannot be measured, because nothing can be chained to its "
+            "operator. Leave operator chaining on, for the job and for that operator."
+        )
+
+
+def _say_what_is_missing(connector: Connector, abilities: Abilities, skips: bool) -> None:
+    if abilities.has_format and not abilities.sees_errors:
+        dropped = f"{connector.described} has ignore-parse-errors, which drops bad messages unseen"
+        if skips:
+            raise MetricConfigError(f"dirty.ignore: {dropped}; remove one of the two options")
+        logger.warning("%s. It has no count of errors; dirty.ignore would give one.", dropped)
+    elif skips and not abilities.has_format:
+        logger.warning(
+            "%s has no format that takes one message at a time. So dirty.ignore skips nothing "
+            "there, and it has no count of dirty records.",
+            connector.described,
+        )
+
+
+def _python_operator(function: Relay, stream_graph: Any, configuration: Any) -> Any:
+    """Have PyFlink make the operator for `function`, in an environment that runs nothing."""
+    flink = get_gateway().jvm.org.apache.flink
+    env = flink.streaming.api.environment.StreamExecutionEnvironment(configuration.clone())
+    applied = DataStream(env.fromSequence(0, 0)).process(function, Types.LONG())
+    flink.python.util.PythonConfigUtil.configPythonOperator(env)
+    # That has listed the files which the workers need, such as those of `python.files`.
+    files = flink.configuration.PipelineOptions.CACHED_FILES
+    if (listed := env.getConfiguration().get(files)) is not None:
+        stream_graph.getJobConfiguration().set(files, listed)
+        if "addUserArtifact" in dir(stream_graph):  # Flink 1.20 has only the configuration.
+            for entry in env.getCachedFiles():
+                stream_graph.addUserArtifact(entry.getField(0), entry.getField(1))
+    return _foreign.java_stream(applied).getTransformation().getOperatorFactory()
+
+
+def _table_in(catalog: str, description: str) -> tuple[str, str, str] | None:
+    """Return the database, name and hints in the description of a scan or a sink."""
+    name = re.escape(catalog)
+    found = re.search(
+        rf"table=\[(?:\[{name}, ([^,]+), ([^,\]]+)|{name}\.([^.]+)\.([^\]]+))", description
+    )
+    return found and (
+        found[1] or found[3],
+        found[2] or found[4],
+        description.partition("hints=")[2],
+    )
+
+
+def _has_our_keys(catalog: Any, table: tuple[str, str, str]) -> bool:
+    path = get_gateway().jvm.org.apache.flink.table.catalog.ObjectPath(*table[:2])
+    options = catalog.getTable(path).getOptions() if catalog.tableExists(path) else ()
+    return any(map(is_ours, [*options, *re.findall(r"([\w.-]+)=", table[2])]))
