@@ -7,7 +7,7 @@ demo: .venv-demo/.ready
 	.venv-demo/bin/inlong-metrics demo $(if $(FILE),"$(FILE)") $(if $(STAY),--stay)
 
 # One Flink job runs at a time. The other environments are tested once they have been made.
-test: .venv/.ready
+test: .venv/.ready $(if $(shell command -v mvn),tests/.jars/.ready)
 	.venv/bin/pytest -q -n 2 --ignore tests/flink --ignore tests/test_docs.py $(ARGS)
 	.venv/bin/pytest -q tests/flink tests/test_docs.py $(ARGS)
 	$(call test_in,.venv-flink120,$(ON_FLINK_120))
@@ -36,7 +36,12 @@ soak: .venv/.ready
 	.venv/bin/python -m benchmarks.soak $(ARGS)
 
 clean:
-	rm -rf .venv .venv-*
+	rm -rf .venv .venv-* tests/.jars
+
+tests/.jars/.ready: tests/pom.xml
+	rm -rf $(@D)
+	mvn --batch-mode --quiet --file $< validate
+	touch $@
 
 .venv-demo/.ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
@@ -51,7 +56,8 @@ clean:
 # Needs Python 3.10 or 3.11. The Beam of this Flink imports pkg_resources.
 .venv-flink120/.ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(PIP) -e '.[flink,otlp,audit,test]' 'apache-flink==1.20.*' 'setuptools<81' \
+	$(@D)/bin/python $(PIP) -e '.[flink,otlp,audit,kafka,test]' 'apache-flink==1.20.*' \
+		'setuptools<81' psycopg2-binary \
 		'opentelemetry-exporter-otlp-proto-http==1.27.*' 'opentelemetry-exporter-otlp-proto-grpc==1.27.*'
 	touch $@
 

@@ -38,6 +38,7 @@ class Times:
         self._node = node
         self._known: dict[Spec, float | None] = {}
         self._watermark: int | None = None
+        self._passed_at: tuple[int | None, int | None] = (None, None)
         traffic = node.traffic
         self._own = {catalog.END_TO_END_LAG: traffic.emit_lag}
         if node.role is catalog.SOURCE:
@@ -51,20 +52,29 @@ class Times:
 
     def update(self, report: Fields) -> None:
         is_source = self._node.role is catalog.SOURCE
-        if 0 < (data_time := report.get("dataTime", 0)) < END_OF_TIME_MS:
-            lag = catalog.EMIT_LAG if is_source else catalog.END_TO_END_LAG
-            self._known[lag] = float(report["passedAt"] - data_time)
-            self._known[catalog.DATA_TIME] = data_time
         # Flink's watermark is the least long at first, and the greatest once the input has ended.
         watermark = report.get("watermark") or 0
         self._watermark = watermark if 0 < watermark < END_OF_TIME_MS else None
         if self._watermark is not None:
             self._offer(catalog.WATERMARK_LAG, self._watermark_lag)
+        if 0 < (data_time := report.get("dataTime", 0)) < END_OF_TIME_MS:
+            lag = catalog.EMIT_LAG if is_source else catalog.END_TO_END_LAG
+            self._known[lag] = float(report["passedAt"] - data_time)
+            self._known[catalog.DATA_TIME] = data_time
+        elif not is_source:
+            self._lag_by_watermark(report.get("passedAt"))
         for spec in _FIGURES[self._node.role]:
             figure = report.get(spec.name, -1)  # Flink's own gauges give -1 until they know.
             self._known[spec] = figure if figure >= 0 else None
             if figure >= 0:
                 self._offer(spec, partial(self._known.get, spec))
+
+    def _lag_by_watermark(self, passed_at: int | None) -> None:
+        """SQL drops rows' timestamps. Their watermark follows them, at most one report later."""
+        before_last, last = self._passed_at
+        if passed_at is not None and passed_at != before_last and self._watermark is not None:
+            self._known[catalog.END_TO_END_LAG] = max(0.0, passed_at - self._watermark)
+        self._passed_at = (last, passed_at)
 
     def _offer(self, spec: Spec, read: Any) -> None:
         if self._node.metrics.branch.find_series(spec.name) is None:

@@ -23,6 +23,12 @@ def flink_home(tmp_path_factory):
         yield home
 
 
+@pytest.fixture
+def flink_log():
+    """Return a function that gives what the JVM has logged."""
+    return lambda: "".join(p.read_text() for p in Path(os.environ["FLINK_LOG_DIR"]).glob("*.log*"))
+
+
 @pytest.fixture(params=["process", "thread"])
 def mode(request):
     return request.param

@@ -6,6 +6,7 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
 
 from pyflink.common import Configuration, Duration, Types, WatermarkStrategy
@@ -13,7 +14,7 @@ from pyflink.datastream import MapFunction, StreamExecutionEnvironment
 from pyflink.datastream.connectors.file_system import FileSource, StreamFormat
 
 from inlong_metrics import flink
-from tests.support.helpers import eventually, fetch, free_port, scrape, series
+from tests.support.helpers import eventually, fetch, free_port, jars, scrape, series
 
 PREFIX = "flink_taskmanager_job_task_operator_groupId_streamId_nodeId_"
 FIRST_MINUTE = (int(time.time()) // 60 - 30) * 60_000
@@ -121,9 +122,26 @@ def lines_of(env, numbers, *more):
 
 
 def feed(folder, numbers):
-    hidden = Path(folder, "in", ".writing")
-    hidden.write_text("".join(record(number) + "\n" for number in numbers))
-    hidden.rename(hidden.with_name(f"from-{numbers[0]}"))
+    write_lines(Path(folder, "in", f"from-{numbers[0]}"), map(record, numbers))
+
+
+def write_lines(path, lines):
+    """A file source must not see half a file."""
+    path.parent.mkdir(exist_ok=True)
+    hidden = path.with_name(".writing")
+    hidden.write_text("".join(line + "\n" for line in lines), "utf-8")
+    hidden.rename(path)
+
+
+def lines_in(folder):
+    """Return the lines that a file sink has committed."""
+    files = [path for path in Path(folder).rglob("part-*") if path.is_file()]
+    return [line for path in files for line in path.read_text("utf-8").splitlines()]
+
+
+def connector_jars():
+    major = version("apache-flink").split(".")[0]
+    return ";".join(jar.as_uri() for jar in jars(f"flink-{major}"))
 
 
 class Job:

@@ -1,13 +1,9 @@
-import os
-import shutil
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from tests.support.helpers import ROOT, eventually, free_port, process, program, scrape, total
+from tests.support.helpers import ROOT, eventually, free_port, process, scrape, total
+from tests.support.postgres import postgres
 
 psycopg2 = pytest.importorskip("psycopg2")
 ODD = 'a.b&"订单"'
@@ -15,23 +11,8 @@ ODD = 'a.b&"订单"'
 
 @pytest.fixture
 def dsn():
-    folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
-    initdb, postgres = program("initdb", *folders), program("postgres", *folders)
-    user = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root.
-    with tempfile.TemporaryDirectory() as data:
-        if user:
-            shutil.chown(data, **user)
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": data, **user}
-        subprocess.run(
-            [initdb, "-NA", "trust", "-U", "test", "-E", "UTF8", data], check=True, **quiet
-        )
-        port = free_port()
-        settings = ["-h", "127.0.0.1", "-p", port, "-k", "", "-F", "-c", "wal_level=logical"]
-        with process(postgres, "-D", data, *settings, **quiet):
-            address = f"host=127.0.0.1 port={port} user=test dbname=postgres"
-            ready = [program("pg_isready", *folders), "-qd", address]
-            eventually(lambda: subprocess.run(ready).returncode == 0)
-            yield address
+    with postgres() as url:
+        yield url
 
 
 def test_counts_equal_the_rows_changed_through_kills(dsn, tmp_path):

@@ -34,6 +34,12 @@ def program(name, *folders):
     return path or pytest.skip(f"{name} is not installed")
 
 
+def jars(folder):
+    """Return the jars that tests/pom.xml puts in one folder."""
+    found = sorted((ROOT / "tests" / ".jars" / folder).glob("*.jar"))
+    return found or pytest.skip("mvn has not fetched the jars; with Maven, `make test` does")
+
+
 def free_port():
     """Return a port that is free, below those that the system hands to other sockets meanwhile."""
     for port in _ports:

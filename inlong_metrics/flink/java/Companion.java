@@ -170,6 +170,7 @@ public class Companion extends AbstractStreamOperator
 
     public void close() throws Exception {
         tally.leave();
+        if (totals != null) LOG.info(uid + " ended with " + totals.getLocalValue().get(0));
         if (listener != null) listener.close();
         if (events != null) events.close();
         if (mirror != null) mirror.close();

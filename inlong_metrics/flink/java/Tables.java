@@ -46,13 +46,11 @@ public class Tables implements org.apache.flink.table.module.Module,
     private Object create(DynamicTableFactory.Context context, boolean reads) {
         ResolvedCatalogTable table = context.getCatalogTable();
         ObjectIdentifier name = context.getObjectIdentifier();
-        List watermarks = table.getResolvedSchema().getWatermarkSpecs();
         Message answer = python.ask(new Message("table")
                 .with("role", reads ? "source" : "sink")
                 .with("name", name.asSummaryString())
                 .with("options", table.getOptions())
-                .with("timeColumn", watermarks.isEmpty() || !reads
-                        ? null : ((WatermarkSpec) watermarks.get(0)).getRowtimeAttribute()));
+                .with("timeColumn", timeColumnOf(table.getResolvedSchema())));
         List ours = (List) answer.get("keys");
         if (!ours.isEmpty()) table = table.copy(without(table.getOptions(), ours));
         Map more = without(context.getEnrichmentOptions(), ours);
@@ -73,6 +71,20 @@ public class Tables implements org.apache.flink.table.module.Module,
         if (number == null) return connector;
         List columns = DataType.getFieldNames(table.getResolvedSchema().toPhysicalRowDataType());
         return new Watched(connector, ((Number) number).intValue(), columns, this).proxy();
+    }
+
+    /** SQL drops records' timestamps on the way to a sink, but may keep them in a column. */
+    private static String timeColumnOf(ResolvedSchema schema) {
+        for (Object watermark : schema.getWatermarkSpecs()) {
+            return ((WatermarkSpec) watermark).getRowtimeAttribute();
+        }
+        for (Object each : schema.getColumns()) {
+            if (!(each instanceof Column.MetadataColumn)) continue;
+            Column.MetadataColumn column = (Column.MetadataColumn) each;
+            Object key = column.getMetadataKey().orElse(column.getName());
+            if (key.equals("timestamp")) return column.getName();
+        }
+        return null;
     }
 
     private Object otherModules(final boolean reads) {

@@ -219,7 +219,8 @@ public class Tally implements Serializable {
                 .with("dirtyRecords", dirtyRecords).with("dirtyBytes", dirtyBytes)
                 .with("timings", takeTimings()).with("nanos", nanos).with("lastNanos", lastNanos)
                 .with("minutes", minutes);
-        if (dataTime > 0L) report.with("dataTime", dataTime).with("passedAt", passedAt);
+        if (now > 0L) report.with("passedAt", dataTime > 0L ? passedAt : now);
+        if (dataTime > 0L) report.with("dataTime", dataTime);
         records = bytes = errors = writeErrors = dirtyRecords = dirtyBytes = 0L;
         unclaimedBytes = nanos = 0L;
         kinds = new long[4];

@@ -1,0 +1,127 @@
+"""Java sources and sinks of the DataStream API."""
+
+import json
+import time
+
+import pytest
+
+pytest.importorskip("pyflink")
+from pyflink.common import Encoder, SimpleStringSchema, Types, WatermarkStrategy
+from pyflink.datastream import SinkFunction
+from pyflink.datastream.connectors.file_system import FileSink, FileSource, StreamFormat
+from pyflink.datastream.connectors.number_seq import NumberSequenceSource
+from pyflink.version import __version__ as flink_version
+
+from inlong_metrics import MetricConfigError, flink
+from tests.flink import jobs
+from tests.flink.jobs import labels
+from tests.support.helpers import eventually
+from tests.support.kafka import kafka
+
+LINES = [f"北京 {number}" for number in range(1000)]
+SIZE = sum(len(line.encode()) for line in LINES)
+LEGACY = "" if flink_version.startswith("1.") else ".legacy"
+NO_WATERMARKS = WatermarkStrategy.no_watermarks
+
+
+def file_sink(path):
+    return FileSink.for_row_format(str(path), Encoder.simple_string_encoder()).build()
+
+
+@pytest.mark.parametrize("runtime", ["streaming", "batch"])
+def test_a_bounded_job_has_totals_and_logs_them(runtime, tmp_path, flink_log):
+    env = jobs.environment(jobs.settings("process") | {"execution.runtime-mode": runtime})
+    jobs.write_lines(tmp_path / "in" / "lines", LINES)
+    text = FileSource.for_record_stream_format(
+        StreamFormat.text_line_format(), str(tmp_path / "in")
+    ).build()
+    lines = flink.from_source(env, text, NO_WATERMARKS(), "lines", labels("in", group=runtime))
+    shared = file_sink(tmp_path / "out")
+    flink.sink_to(lines.rebalance(), shared, labels("out"))
+    lines.sink_to(shared)
+    numbers = flink.from_source(
+        env,
+        NumberSequenceSource(1, 50),
+        NO_WATERMARKS(),
+        "numbers",
+        labels("numbers"),
+        Types.LONG(),
+    )
+    texts = flink.serialize(numbers, str, labels("python"), output_type=Types.STRING())
+    discarding = SinkFunction(
+        "org.apache.flink.streaming.api.functions.sink" + LEGACY + ".DiscardingSink"
+    )
+    flink.sink_to(texts, discarding, labels("function"))
+    result = env.execute()
+
+    def counts(node, side):
+        totals = flink.totals(result, nodeId=node)
+        return totals[f"numRecords{side}"], totals[f"numBytes{side}"]
+
+    assert counts("in", "In") == counts("out", "Out") == (1000, SIZE)
+    assert sorted(jobs.lines_in(tmp_path / "out")) == sorted(2 * LINES)
+    assert counts("numbers", "In") == (50, 400)
+    assert counts("python", "Out") == counts("function", "Out") == (50, 91)
+    assert "numDeserializeError" not in flink.totals(result, nodeId="in")
+    logged = [line for line in flink_log().splitlines() if f'"groupId": "{runtime}"' in line]
+    counters = [json.loads(line[line.index("{") :])["counters"] for line in logged]
+    assert sum(subtask["numRecordsIn"] for subtask in counters) == 1000
+
+
+def test_kafka_with_a_schema_and_a_python_stage(tmp_path):
+    from pyflink.datastream.connectors import kafka as connector
+
+    values = jobs.settings("process", 1) | {"pipeline.jars": jobs.connector_jars()}
+    with kafka(tmp_path) as broker:
+        broker.create("in", "out", partitions=1)
+        broker.write("in", LINES, timestamp=int(time.time() - 3600) * 1000)
+        env = jobs.environment(values)
+        env.add_jars(*values["pipeline.jars"].split(";"))
+        source = (
+            connector.KafkaSource.builder()
+            .set_bootstrap_servers(broker.address)
+            .set_topics("in")
+            .set_value_only_deserializer(SimpleStringSchema())
+            .build()
+        )
+        records = (
+            connector.KafkaRecordSerializationSchema.builder()
+            .set_topic("out")
+            .set_value_serialization_schema(SimpleStringSchema())
+            .build()
+        )
+        sink = connector.KafkaSink.builder().set_bootstrap_servers(broker.address)
+        watermarks = WatermarkStrategy.for_monotonous_timestamps()
+        lines = flink.from_source(env, source, watermarks, "kafka", labels("in"))
+        words = flink.deserialize(lines, str.split, labels("split"))
+        last = flink.serialize(words, min, labels("min"), output_type=Types.STRING())
+        flink.sink_to(last, sink.set_record_serializer(records).build(), labels("out"))
+        with jobs.running(values, env.execute_async) as job:
+            job.shows("numSerializeSuccess", 1000, "out", timeout=60)
+            job.shows("numDeserializeSuccess", 1000)
+            job.shows("numBytesIn", SIZE)
+            eventually(lambda: len(broker.read("out")) == 1000)
+            job.shows("numBytesOut", sum(len(m.value()) for m in broker.read("out")), "out")
+            for name, nodes in {
+                "currentEmitEventTimeLag": ("in", "split"),
+                "currentFetchEventTimeLag": ("in", "split"),
+                "watermarkLag": ("in", "split"),
+                "currentEndToEndLag": ("min", "out"),
+            }.items():
+                for node in nodes:
+                    eventually(lambda n=name, of=node: 3.6e6 <= job.by_subtask(n, of)[0] < 3.9e6)
+
+
+def test_mistakes_fail_when_the_job_is_built(tmp_path):
+    env = jobs.environment(jobs.settings("process"))
+    numbers = NumberSequenceSource(1, 5)
+    with pytest.raises(MetricConfigError, match="did you mean"):
+        flink.from_source(env, numbers, NO_WATERMARKS(), "n", {"inlong.metrics.labels": "a=1"})
+    with pytest.raises(TypeError, match="must be a Source"):
+        flink.from_source(env, [1], NO_WATERMARKS(), "n", labels("in"))
+    with pytest.raises(TypeError, match="TableEnvironment"):
+        flink.enable("env")
+    for _ in range(2):
+        flink.from_source(env, numbers, NO_WATERMARKS(), "n", labels("in"), Types.LONG()).print()
+    with pytest.raises(Exception, match="its own nodeId"):
+        env.execute()
