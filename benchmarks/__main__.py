@@ -8,7 +8,7 @@ from pathlib import Path
 from . import harness
 from .lineup import ROOT, Lineup
 
-PARTS = ("wrappers", "recording", "reporting", "footprint", "flink_job")
+PARTS = ("wrappers", "recording", "reporting", "footprint", "flink_job", "sql_job")
 PAIRED_PARTS = PARTS[:2]
 PAGE = ROOT / "docs" / "performance.md"
 
@@ -16,7 +16,7 @@ PAGE = ROOT / "docs" / "performance.md"
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     add = parser.add_argument
-    add("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all but the last")
+    add("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all but the jobs")
     add("--rounds", type=int, default=5)
     add("--match", default="", help="run only the cases whose name has this")
     add("--baseline", type=Path, metavar="PATH", help="another checkout, to compare calls with")
@@ -33,7 +33,7 @@ def parse_arguments():
         parser.error(f"--no-peers needs --baseline, and is for {' and '.join(PAIRED_PARTS)}")
     if given.write and (given.match or given.baseline):
         parser.error("--write takes whole tables, without --match or --baseline")
-    given.parts = given.parts or (PAIRED_PARTS if given.baseline else PARTS[:-1])
+    given.parts = given.parts or (PAIRED_PARTS if given.baseline else PARTS[:-2])
     return given
 
 

@@ -4,6 +4,9 @@ import time
 from pathlib import Path
 
 from pyflink.datastream import MapFunction
+from pyflink.table.udf import ScalarFunction
+
+from inlong_metrics import flink
 
 
 class Mark(MapFunction):
@@ -46,3 +49,16 @@ class WithPyFlinkMetrics(MapFunction):
         self.size(len(record if self.node == "in" else result))
         self.durations(self.last)
         return result
+
+
+class Counted(ScalarFunction):
+    """Counts a table's rows in and out, as far as a Python UDF can."""
+
+    def open(self, context):
+        self.source = flink.source_metric(context, {"inlong.metric.labels": "nodeId=in"})
+        self.sink = flink.sink_metric(context, {"inlong.metric.labels": "nodeId=out"})
+
+    def eval(self, number, customer):
+        self.source.output_metrics(1, 8 + len(customer))
+        self.sink.invoke(1, 8 + len(customer))
+        return number

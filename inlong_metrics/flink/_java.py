@@ -42,14 +42,18 @@ class Library:
         return constructor.newInstance(to_jarray(self._jvm.Object, arguments))
 
     def ship_with(self, configuration: Any) -> None:
-        """See to it that the jar goes with the jobs that have this Java Configuration."""
-        option = self._jvm.org.apache.flink.configuration.PipelineOptions.JARS
-        jars = self._jvm.java.util.ArrayList(
-            configuration.get(option) or self._jvm.java.util.ArrayList()
-        )
-        if not jars.contains(self.url):
+        """See to it that our jar goes with the jobs that have this Java Configuration."""
+        options = self._jvm.org.apache.flink.configuration
+        jars = self._jvm.java.util.ArrayList()
+        jars.addAll(configuration.get(options.PipelineOptions.JARS) or jars)
+        if self.url not in jars:
             jars.add(self.url)
-            configuration.set(option, jars)
+        # `flink run` lists PyFlink's jar, but a job that sets `pipeline.jars` replaces that list.
+        remote = configuration.get(options.DeploymentOptions.TARGET) != "local"
+        if remote and not any("flink-python" in jar for jar in jars):
+            runner = self._loader.loadClass("org.apache.flink.python.PythonFunctionRunner")
+            jars.add(runner.getProtectionDomain().getCodeSource().getLocation().toString())
+        configuration.set(options.PipelineOptions.JARS, jars)
 
     def _class(self, name: str) -> Any:
         return self._loader.loadClass(f"inlong_metrics.{name}")

@@ -50,8 +50,6 @@ class Jobs:
         self.marks = library().new("Marks")
         self._connectors: list[Connector] = []
         self._table_environments: list[Any] = []
-        self._tables_planned: Counter[str] = Counter()
-        self._most_planned: Counter[str] = Counter()
 
     @classmethod
     def of(cls, java_env: Any) -> "Jobs":
@@ -82,14 +80,10 @@ class Jobs:
             if fields["type"] == "table":
                 return json.dumps({"type": "done", **self._plan_table(fields)})
             if fields["type"] == "lookup":
-                logger.warning(
-                    "%s is not measured where it is looked up, as in a lookup join: only scans "
-                    "and sinks have InLong's metrics.",
-                    self._connectors[fields["number"]].described,
-                )
+                _warn_of_lookup(self._connectors[fields["number"]])
             else:
                 assert objects is not None
-                self._finish_job(objects[0], objects[1])
+                self._finish_job(objects[0], objects[1], fields["restoring"])
         except Exception as error:
             reason = str(error) if isinstance(error, MetricConfigError) else traceback.format_exc()
             return json.dumps({"type": "failed", "reason": reason})
@@ -98,52 +92,37 @@ class Jobs:
     def _plan_table(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         role, name, options = fields["role"], fields["name"], fields["options"]
         table = None if name.startswith("*anonymous") else name
-        if table is not None:
-            self._tables_planned[_table_uid(role, table)] += 1
         option = MetricOption.from_options(options)
         connector = Connector(
             role, option, f"The table {printable(name)}", True, table, fields["timeColumn"]
         )
-        number = self.number(connector) if _has_work(option) else None
+        # A table that has no labels now may have had them in the savepoint.
+        number = self.number(connector) if _has_work(option) or fields["restoring"] else None
         return {"keys": list(filter(is_ours, options)), "number": number}
 
-    def _finish_job(self, stream_graph: Any, configuration: Any) -> None:
-        nodes = list(stream_graph.getStreamNodes().toArray())
-        self._most_planned |= self._tables_planned
-        self._tables_planned.clear()
-        taken = {uid for node in nodes if (uid := node.getTransformationUID())}
-        measured, unmeasured = {}, [*self._table_uids()]
-        uses = self.marks.findIn(stream_graph)
-        for use in uses:
-            connector = self._connectors[use.number()]
-            uid = _uid(connector, use.node().getTransformationUID(), taken)
+    def _finish_job(self, stream_graph: Any, configuration: Any, restoring: bool) -> None:
+        uses = [(self._connectors[use.number()], use) for use in self.marks.findIn(stream_graph)]
+        self._warn_of_catalogs(stream_graph, {use.node().getId() for _, use in uses})
+        holds = restoring and stream_graph.isChainingEnabled()
+        if not any(holds or _has_work(connector.option) for connector, _ in uses):
+            return
+        library().ship_with(configuration)
+        graph = library().new("Graph", stream_graph)
+        # Measured uses come first, so that their numbers do not depend on the others.
+        uses.sort(key=lambda pair: not _has_work(pair[0].option))
+        for (connector, use), uid in zip(uses, _state_uids(uses, graph), strict=True):
             if _has_work(connector.option):
-                measured[uid] = (connector, use)
-                taken.add(uid)
-            elif use.node().getTransformationUID():
-                unmeasured.append(uid)
-        self._warn_of_catalogs(nodes, {use.node().getId() for use in uses})
-        held = sorted({*unmeasured} - taken) if _restores(configuration) else []
-        if measured or held:
-            library().ship_with(configuration)
-            graph = library().new("Graph", stream_graph)
-            for uid, (connector, use) in measured.items():
                 _measure(graph, uid, connector, use, stream_graph, configuration)
-            for uid in held:
-                graph.hold(uid, library().new("Companion", uid, VERSION, False))
+            elif holds:
+                graph.hold(use.node(), uid, library().new("Companion", uid, VERSION, False))
 
-    def _table_uids(self) -> Iterator[str]:
-        """Yield each uid under which a run with labels may have saved a table's state."""
-        for uid, times in self._most_planned.items():
-            yield from (_numbered(uid, number) for number in range(1, times + 1))
-
-    def _warn_of_catalogs(self, nodes: list[Any], marked: set[int]) -> None:
+    def _warn_of_catalogs(self, stream_graph: Any, marked: set[int]) -> None:
         """A catalog with a factory of its own makes its tables' connectors without asking us."""
         for tables in self._table_environments:
             for name in tables.listCatalogs():
                 catalog = tables.getCatalog(name).get()
                 if catalog.getFactory().isPresent():
-                    for node in nodes:
+                    for node in stream_graph.getStreamNodes().toArray():
                         table = _table_in(name, node.getOperatorDescription() or "")
                         if table and node.getId() not in marked and _has_our_keys(catalog, table):
                             logger.warning(
@@ -157,34 +136,29 @@ def _has_work(option: MetricOption | None) -> bool:
     return option is not None and bool(option.labels or (option.dirty and option.dirty.ignore))
 
 
-def _table_uid(role: str, table: str) -> str:
-    return f"{UID_PREFIX}{role}:table:{table}"
+def _warn_of_lookup(connector: Connector) -> None:
+    if _has_work(connector.option):
+        logger.warning(
+            "%s is not measured where it is looked up, as in a lookup join: only scans and sinks "
+            "have InLong's metrics.",
+            connector.described,
+        )
 
 
-def _numbered(uid: str, number: int) -> str:
-    return uid if number == 1 else f"{uid}#{number}"
-
-
-def _uid(connector: Connector, own_uid: str | None, taken: set[str]) -> str:
-    """Name a connector's metric state by what stays the same when its labels are edited."""
-    role, option = connector.role, connector.option
-    if connector.table is not None:
-        uid = _table_uid(role, connector.table)
-    elif own_uid and not connector.is_table:
-        return f"{UID_PREFIX}{role}:uid:{own_uid}"
-    else:
-        uid = f"{UID_PREFIX}{role}:{option.labels.get('nodeId', '') if option else ''}"
-        if uid in taken and option and option.labels and not connector.is_table:
-            raise MetricConfigError(
-                f"uid: two of the job's {role}s would keep their metric state under {uid!r}; "
-                "give each its own nodeId in inlong.metric.labels, or its own .uid()"
-            )
-    return next(n for n in (_numbered(uid, i) for i in range(1, len(taken) + 2)) if n not in taken)
-
-
-def _restores(configuration: Any) -> bool:
-    settings = get_gateway().jvm.org.apache.flink.runtime.jobgraph.SavepointRestoreSettings
-    return bool(settings.fromConfiguration(configuration).restoreSavepoint())
+def _state_uids(uses: list[tuple[Connector, Any]], graph: Any) -> Iterator[str]:
+    """Name each connector's metric state by what stays the same when labels come and go."""
+    names = Counter(use.node().getOperatorName() for _, use in uses)
+    seen: Counter[str] = Counter()
+    for connector, use in uses:
+        node = use.node()
+        if connector.table is not None:
+            name = f"table:{connector.table}"
+        elif connector.is_table or graph.hadUid(node) or names[node.getOperatorName()] > 1:
+            name = f"id:{graph.idOf(node)}"
+        else:
+            name = f"name:{node.getOperatorName()}"
+        seen[uid := f"{UID_PREFIX}{connector.role}:{name}"] += 1
+        yield uid if seen[uid] == 1 else f"{uid}#{seen[uid]}"
 
 
 def _measure(

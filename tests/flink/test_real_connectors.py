@@ -122,7 +122,7 @@ def test_counts_equal_the_data_through_bad_messages_a_crash_and_a_rescale(
             world.feed(range(3000))
             agrees()
             # Ten minutes old, and at most one more by the minute's start and another by this test.
-            for name in ("currentEmitEventTimeLag", "currentFetchEventTimeLag", "watermarkLag"):
+            for name in ("currentEmitEventTimeLag", "watermarkLag"):
                 assert 600_000 <= max(values(name, "clicks")) < 900_000
             assert 600_000 <= max(values("currentEndToEndLag", "pages")) < 900_000
             eventually(lambda: values("pendingRecords", "clicks") == [0])
@@ -130,6 +130,7 @@ def test_counts_equal_the_data_through_bad_messages_a_crash_and_a_rescale(
             for name in ("currentEmitEventTimeLag", "watermarkLag", "pendingRecords"):
                 assert values(name, "orders") == []
             assert values("numSerializeSuccess", "stored") == []
+            assert values("currentFetchEventTimeLag", "clicks") == []  # Kafka's has no such gauge.
 
             for side, number in (("kafka", 13_501), ("files", 20_501)):
                 (marker := tmp_path / f"crash at {number}").touch()

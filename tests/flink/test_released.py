@@ -8,6 +8,7 @@ import pytest
 pytest.importorskip("pyflink")
 from pyflink.version import __version__ as flink_version
 
+from inlong_metrics import flink
 from tests.flink import jobs
 from tests.released import MINUTE, RELEASE
 from tests.released import job as released
@@ -16,7 +17,7 @@ from tests.support.audit_server import AuditServer
 from tests.support.helpers import eventually, free_port, process, run_python, scrape, total
 
 WRITER = "1.20" if flink_version.startswith("1.") else "2.3"
-UPGRADE = [] if WRITER == "1.20" else [("1.20", "no-uids")]
+UPGRADE = [] if WRITER == "1.20" else [("1.20", "uids", True), ("1.20", "no-uids", False)]
 # The savepoints are of 100 records, and the restored job reads 100 more.
 TOTALS = {
     "in": {"numRecordsIn": 200, "numRecordsInForMeter": 100, "numBytesIn": 600},
@@ -34,8 +35,11 @@ TOTALS = {
 AUDITED_BYTES = {"in": 300, "cdc": 1000, "wire": 300, "parsed": 700, "lake": 2000, "out": 5000}
 
 
-@pytest.mark.parametrize(("writer", "ids"), [(WRITER, "uids"), (WRITER, "no-uids"), *UPGRADE])
-def test_a_savepoint_restores_whole(writer, ids, tmp_path):
+@pytest.mark.parametrize(
+    ("writer", "ids", "enabled"),
+    [(WRITER, "uids", False), (WRITER, "no-uids", False), (WRITER, "no-uids", True), *UPGRADE],
+)
+def test_a_savepoint_restores_whole(writer, ids, enabled, tmp_path):
     savepoint, output = tmp_path / "savepoint", tmp_path / "output"
     shutil.copytree(RELEASE / "savepoints" / f"flink-{writer}" / ids, savepoint)
     values = jobs.settings("process") | {
@@ -45,6 +49,8 @@ def test_a_savepoint_restores_whole(writer, ids, tmp_path):
     }
     env = jobs.environment(values)
     with AuditServer() as audit:
+        if enabled:
+            flink.enable(env)
         released.build(env, ids == "uids", audit.address, output)
         with jobs.running(values, env.execute_async) as job:
             job.wait_until_running()

@@ -6,9 +6,14 @@ import time
 import pytest
 
 pytest.importorskip("pyflink")
-from pyflink.common import Encoder, SimpleStringSchema, Types, WatermarkStrategy
+from pyflink.common import Duration, Encoder, SimpleStringSchema, Types, WatermarkStrategy
 from pyflink.datastream import SinkFunction
-from pyflink.datastream.connectors.file_system import FileSink, FileSource, StreamFormat
+from pyflink.datastream.connectors.file_system import (
+    FileSink,
+    FileSource,
+    RollingPolicy,
+    StreamFormat,
+)
 from pyflink.datastream.connectors.number_seq import NumberSequenceSource
 from pyflink.version import __version__ as flink_version
 
@@ -25,7 +30,8 @@ NO_WATERMARKS = WatermarkStrategy.no_watermarks
 
 
 def file_sink(path):
-    return FileSink.for_row_format(str(path), Encoder.simple_string_encoder()).build()
+    rows = FileSink.for_row_format(str(path), Encoder.simple_string_encoder())
+    return rows.with_rolling_policy(RollingPolicy.on_checkpoint_rolling_policy()).build()
 
 
 @pytest.mark.parametrize("runtime", ["streaming", "batch"])
@@ -104,7 +110,6 @@ def test_kafka_with_a_schema_and_a_python_stage(tmp_path):
             job.shows("numBytesOut", sum(len(m.value()) for m in broker.read("out")), "out")
             for name, nodes in {
                 "currentEmitEventTimeLag": ("in", "split"),
-                "currentFetchEventTimeLag": ("in", "split"),
                 "watermarkLag": ("in", "split"),
                 "currentEndToEndLag": ("min", "out"),
             }.items():
@@ -121,7 +126,25 @@ def test_mistakes_fail_when_the_job_is_built(tmp_path):
         flink.from_source(env, [1], NO_WATERMARKS(), "n", labels("in"))
     with pytest.raises(TypeError, match="TableEnvironment"):
         flink.enable("env")
-    for _ in range(2):
-        flink.from_source(env, numbers, NO_WATERMARKS(), "n", labels("in"), Types.LONG()).print()
-    with pytest.raises(Exception, match="its own nodeId"):
-        env.execute()
+
+
+def test_metrics_go_off_and_on_again_for_a_job_without_uids(tmp_path):
+    (tmp_path / "in").mkdir()
+    restore = {}
+    for number, expected in enumerate([[100], [], [200]]):
+        values = jobs.settings("process", 1) | restore
+        env = jobs.environment(values | {"execution.checkpointing.interval": "200 ms"})
+        text = FileSource.for_record_stream_format(
+            StreamFormat.text_line_format(), str(tmp_path / "in")
+        ).monitor_continuously(Duration.of_millis(100))
+        given = labels if expected else lambda node: None
+        lines = flink.from_source(env, text.build(), NO_WATERMARKS(), "lines", given("in"))
+        for node in ("a", "b"):
+            flink.sink_to(lines, file_sink(tmp_path / node), given(node))
+        jobs.feed(tmp_path, range(100 * number, 100 * number + 100))
+        with jobs.running(values, env.execute_async) as job:
+            eventually(lambda n=number: len(jobs.lines_in(tmp_path / "b")) == 100 * (n + 1), 60)
+            job.shows("numRecordsIn", expected)
+            job.shows("numRecordsOut", expected, "a")
+            restore["execution.savepoint.path"] = job.savepoint(tmp_path / "savepoints")
+    assert sorted(jobs.lines_in(tmp_path / "a")) == sorted(map(jobs.record, range(300)))

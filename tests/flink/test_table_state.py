@@ -5,11 +5,15 @@ import json
 import pytest
 
 pytest.importorskip("pyflink")
+from pyflink.table.udf import udf
+
+from inlong_metrics import flink
 from tests.flink import jobs, sql
 from tests.flink.jobs import labels
 from tests.flink.sql import create, files, insert
 from tests.support.helpers import eventually
 
+ROLLING = {f"sink.rolling-policy.{name}-interval": "100 ms" for name in ("rollover", "check")}
 CHECKPOINTS = {"execution.checkpointing.interval": "200 ms"}
 
 
@@ -23,7 +27,7 @@ def test_metrics_go_on_and_off_for_a_job_without_uids(tmp_path):
         tables = sql.table_environment(values, enabled)
         options = {"source.monitor-interval": "100 ms", **(labels("in") if labelled else {})}
         create(tables, "lines", "id BIGINT", files(tmp_path / "in", **options))
-        options = files(tmp_path / "out", **(labels("out") if labelled else {}))
+        options = files(tmp_path / "out", **ROLLING, **(labels("out") if labelled else {}))
         create(tables, "counts", "id BIGINT, seen BIGINT", options)
         counting = "counts SELECT id, COUNT(*) OVER (ORDER BY PROCTIME()) FROM lines"
         rounds.append(first := 100 * len(rounds))
@@ -46,8 +50,6 @@ def test_metrics_go_on_and_off_for_a_job_without_uids(tmp_path):
 
 
 def test_a_file_that_is_parsed_ahead_of_the_barrier_counts_once(tmp_path):
-    from pyflink.table.udf import udf
-
     lines = [
         "{bad" + "x" * (n % 5) if n % 10 in (3, 4) or n > 199_990 else jobs.record(n)
         for n in range(200_000)
@@ -56,23 +58,22 @@ def test_a_file_that_is_parsed_ahead_of_the_barrier_counts_once(tmp_path):
     values = jobs.settings("process", 1) | jobs.ON_REQUEST | CHECKPOINTS
     values |= {"execution.checkpointing.timeout": "1 min", "python.fn-execution.bundle.size": 1000}
     tables = sql.table_environment(values)
-    crashes = {n: tmp_path / f"crash {n}" for n in (120_000, 180_000)}
-    for marker in crashes.values():
-        marker.touch()
+    # Only once, because Flink itself reads lines again after a second restore within one file.
+    (marker := tmp_path / "crash").touch()
 
     @udf(result_type="BIGINT")
     def crashing(number):
-        return 1 // 0 if number in crashes and jobs.once(crashes[number]) else number
+        return 1 // 0 if number == 150_000 and jobs.once(marker) else number
 
     tables.create_temporary_function("crashing", crashing)
     options = labels("in", **{"dirty.ignore": "true"})
     create(tables, "lines", "id BIGINT", files(tmp_path / "in", **options))
     create(tables, "`out`", "id BIGINT", files(tmp_path / "out", **labels("out")))
-    totals = jobs.flink.totals(insert(tables, "`out` SELECT crashing(id) FROM lines"))
+    totals = flink.totals(insert(tables, "`out` SELECT crashing(id) FROM lines"))
 
     good = [line for line in lines if line.endswith("}")]
     bad = [line for line in lines if not line.endswith("}")]
-    assert not any(marker.exists() for marker in crashes.values())
+    assert not marker.exists()
     assert totals["numRecordsInForMeter"] < len(good)  # The last attempt began within the file.
     names = ("numRecordsIn", "numDeserializeSuccess", "numRecordsOut")
     assert {totals[name] for name in names} == {len(good), len(jobs.lines_in(tmp_path / "out"))}

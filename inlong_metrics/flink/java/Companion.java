@@ -98,6 +98,7 @@ public class Companion extends AbstractStreamOperator
      */
     public void initializeState(StateInitializationContext context) throws Exception {
         super.initializeState(context);
+        if (!relaying) return; // Flink saves again whatever it has restored.
         OperatorStateStore store = context.getOperatorStateStore();
         StringSerializer text = StringSerializer.INSTANCE;
         ownState = store.getListState(new ListStateDescriptor("inlong-metrics", text));

@@ -35,7 +35,7 @@ public class Graph {
     public boolean measure(StreamNode connector, boolean reads, Tally tally, Companion companion,
             StreamOperatorFactory function) throws Exception {
         StreamNode watermarks = reads ? watermarkAssignerOf(connector) : null;
-        companion.measure(tally, ids.of(connector.getId()), watermarks == null ? null : ids.of(watermarks.getId()));
+        companion.measure(tally, idOf(connector), watermarks == null ? null : idOf(watermarks));
         StreamNode tap = add(connector, tally.uid + " tap", reads ? new Tap(tally.uid) : new Tap.BeforeSink(tally.uid));
         StreamNode relay = add(connector, tally.uid, companion);
         boolean chained;
@@ -53,15 +53,20 @@ public class Graph {
         return connect(relay, python, false) && chained;
     }
 
-    /** Adds a companion that only keeps what a savepoint has under `uid`, where no record goes. */
-    public void hold(String uid, Companion companion) throws Exception {
-        StreamNode end = null;
-        for (Object each : graph.getStreamNodes()) {
-            StreamNode node = (StreamNode) each;
-            if (node.getOutEdges().isEmpty() && (end == null || node.getId() < end.getId())) end = node;
-        }
-        StreamNode holder = add(end, uid, SimpleOperatorFactory.of(companion));
-        connect(end, holder, true);
+    /**
+     * Adds a companion that only keeps what a savepoint has under `uid`. No record goes there.
+     * It has to be in the connector's task, because state fits only its own maximum parallelism.
+     */
+    public void hold(StreamNode connector, String uid, Companion companion) throws Exception {
+        connect(connector, add(connector, uid, companion), true);
+    }
+
+    public boolean hadUid(StreamNode node) {
+        return !node.getTransformationUID().startsWith(OperatorIds.PREFIX);
+    }
+
+    public String idOf(StreamNode node) {
+        return ids.of(node.getId());
     }
 
     private StreamNode add(StreamNode beside, String uid, StreamOperator operator) throws Exception {

@@ -13,6 +13,8 @@ import org.apache.flink.util.StringUtils;
  * Flink's own `setUidHash` is no substitute: it drops a source's position, and files are read again.
  */
 public class OperatorIds {
+    /** The first 8 bytes of each uid that is given here. */
+    static final String PREFIX = "inlong: ";
     private static final long C1 = 0x87c37b91114253d5L, C2 = 0x4cf5ad432745937fL;
     private static final long F1 = 0xff51afd7ed558ccdL, F2 = 0xc4ceb9fe1a85ec53L;
     private static final long NOT_ASCII = 0x8080808080808080L;
@@ -56,7 +58,7 @@ public class OperatorIds {
         end1 ^= 32L;
         end2 ^= 32L;
         long fifth = inverse(5L), undo1 = inverse(C1), undo2 = inverse(C2);
-        long first1 = ByteBuffer.wrap("inlong: ".getBytes("UTF-8")).order(ByteOrder.LITTLE_ENDIAN).getLong();
+        long first1 = ByteBuffer.wrap(PREFIX.getBytes("UTF-8")).order(ByteOrder.LITTLE_ENDIAN).getLong();
         long h1 = Long.rotateLeft(Long.rotateLeft(first1 * C1, 31) * C2, 27) * 5L + 0x52dce729L;
         for (long attempt = 0L; ; attempt++) {
             long first2 = 0L;

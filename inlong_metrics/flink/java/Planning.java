@@ -4,7 +4,9 @@ import java.io.IOException;
 import java.lang.reflect.*;
 import java.util.*;
 import java.util.function.BiFunction;
+import org.apache.flink.configuration.ReadableConfig;
 import org.apache.flink.core.execution.*;
+import org.apache.flink.runtime.jobgraph.SavepointRestoreSettings;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.table.api.ValidationException;
 
@@ -43,6 +45,10 @@ public class Planning {
         } catch (IOException e) {
             throw new java.io.UncheckedIOException(e);
         }
+    }
+
+    static boolean restores(ReadableConfig configuration) {
+        return SavepointRestoreSettings.fromConfiguration(configuration).restoreSavepoint();
     }
 
     static Object standIn(Object real, InvocationHandler handler) {
@@ -86,7 +92,10 @@ public class Planning {
         }
 
         public Object invoke(Object proxy, Method method, Object[] arguments) throws Throwable {
-            if (method.getName().equals("execute")) planning.ask(new Message("job"), arguments);
+            if (method.getName().equals("execute")) {
+                boolean restoring = restores((ReadableConfig) arguments[1]);
+                planning.ask(new Message("job").with("restoring", restoring), arguments);
+            }
             Object result = call(real, method, arguments);
             boolean next = result instanceof PipelineExecutorFactory || result instanceof PipelineExecutor;
             return next ? standIn(result, new Submitting(result, planning)) : result;

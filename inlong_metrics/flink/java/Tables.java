@@ -50,6 +50,7 @@ public class Tables implements org.apache.flink.table.module.Module,
                 .with("role", reads ? "source" : "sink")
                 .with("name", name.asSummaryString())
                 .with("options", table.getOptions())
+                .with("restoring", Planning.restores(context.getConfiguration()))
                 .with("timeColumn", timeColumnOf(table.getResolvedSchema())));
         List ours = (List) answer.get("keys");
         if (!ours.isEmpty()) table = table.copy(without(table.getOptions(), ours));
