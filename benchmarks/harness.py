@@ -168,6 +168,9 @@ def _cell(case, figures, name):
         ratios = _ratios(values, figures["ours"])
         ratio = statistics.median(ratios)
         cell += f": **{_short(ratio)}x**{_spread(ratios, case.turns)}"
+        if name == "floor" and len(ratios) > case.turns:
+            rounds = _by_round(ratios, case.turns)
+            cell += f" ±{2 * statistics.stdev(rounds) / len(rounds) ** 0.5:.3f}"
         if name in case.targets:
             verdict = "meets" if ratio >= case.targets[name] else "MISSES"
             cell += f" {verdict} {case.targets[name]:g}x"
@@ -194,8 +197,12 @@ def _ratios(above, below):
     return [a / max(b, 1e-9) for a, b in zip(above, below, strict=True)]
 
 
+def _by_round(values, turns):
+    return [statistics.median(values[n : n + turns]) for n in range(0, len(values), turns)]
+
+
 def _spread(values, turns):
-    rounds = [statistics.median(values[n : n + turns]) for n in range(0, len(values), turns)]
+    rounds = _by_round(values, turns)
     return f" ({_short(min(rounds))} to {_short(max(rounds))})" if len(rounds) > 1 else ""
 
 

@@ -16,7 +16,7 @@ def flink_home(tmp_path_factory):
         *home.glob("plugins/metrics-slf4j/*.jar"),
     ]
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("PATH", "PYTHONPATH"):
+        for name in ("PATH", "PYTHONPATH", "JVM_ARGS"):
             patch.setenv(name, child_environment()[name])
         patch.setenv("HADOOP_CLASSPATH", os.pathsep.join(map(str, plugins)))
         patch.setenv("FLINK_LOG_DIR", str(tmp_path_factory.mktemp("flink-log")))

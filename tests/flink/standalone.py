@@ -8,7 +8,15 @@ import sys
 from contextlib import contextmanager
 
 from tests.flink import jobs
-from tests.support.helpers import ROOT, child_environment, eventually, fetch, free_port, scrape
+from tests.support.helpers import (
+    QUICK_JVM,
+    ROOT,
+    child_environment,
+    eventually,
+    fetch,
+    free_port,
+    scrape,
+)
 
 
 class Cluster:
@@ -35,7 +43,7 @@ def standalone(flink_home, folder):
     shipped = (conf / "config.yaml").read_text()
     opens = " ".join(re.findall(r"--add-(?:opens|exports)=\S+", shipped))
     config = {
-        "env.java.opts.all": opens,
+        "env.java.opts.all": f"{opens} {QUICK_JVM}",
         "env.pid.dir": folder,
         "io.tmp.dirs": folder,
         **dict.fromkeys(
@@ -62,7 +70,7 @@ def standalone(flink_home, folder):
         FLINK_CONF_DIR=str(conf), FLINK_LOG_DIR=str(folder), FLINK_HOME=str(flink_home)
     )
     # The library travels with the job, and the reporter comes from the plugins folder.
-    del env["PYTHONPATH"]
+    del env["PYTHONPATH"], env["JVM_ARGS"]
     shutil.copytree(ROOT / "inlong_metrics", folder / "libraries" / "inlong_metrics")
 
     def run(script, *arguments):

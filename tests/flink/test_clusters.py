@@ -13,6 +13,7 @@ from tests.support.helpers import (
     eventually,
     free_port,
     process,
+    run_python,
 )
 from tests.support.prometheus import prometheus
 
@@ -41,6 +42,14 @@ def test_prometheus_finds_the_files_lines_and_bytes_under_inlongs_names(tmp_path
         eventually(lambda: (total("numRecordsIn"), total("numBytesIn")) == (5000, SIZE))
         eventually(lambda: total("numSnapshotComplete") > 0)
         assert server.value(f"count({jobs.PREFIX}numRecordsIn > 0)") == 2
+
+
+def test_the_sql_example(tmp_path, orders):
+    done = run_python(
+        ROOT / "examples" / "flink_sql.py", orders, tmp_path / "it's out", timeout=120
+    )
+    assert "5000 read, 1 skipped, 5000 written" in done.stdout
+    assert len(jobs.lines_in(tmp_path / "it's out")) == 5000
 
 
 def test_a_standalone_cluster(flink_home, tmp_path, orders):

@@ -20,6 +20,9 @@ LABELS = "groupId=g&streamId=s&nodeId=n"
 NODE = {"groupId": "g", "streamId": "s", "nodeId": "n"}
 # Taken early, because PyFlink's in-process workers change the environment.
 _ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+# Test jobs are short, and the JVM's optimising compiler would take half of their time.
+QUICK_JVM = "-XX:TieredStopAtLevel=1"
+_ENVIRONMENT["JVM_ARGS"] = QUICK_JVM
 _first_port = 20_000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
 _ports = iter(range(_first_port, _first_port + 1000))
 

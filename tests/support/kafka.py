@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from .helpers import free_port, jars, process, program
+from .helpers import QUICK_JVM, free_port, jars, process, program
 
 
 class Kafka:
@@ -49,7 +49,7 @@ class Kafka:
 
 @contextmanager
 def kafka(folder, **more):
-    java = [program("java"), "-Xmx400m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+    java = [program("java"), "-Xmx400m", QUICK_JVM, "-XX:+UseSerialGC"]
     java += ["-cp", os.pathsep.join(map(str, jars("kafka")))]
     address, controller = (f"127.0.0.1:{free_port()}" for _ in range(2))
     settings = {

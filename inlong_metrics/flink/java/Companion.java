@@ -19,7 +19,7 @@ import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 import org.apache.flink.streaming.runtime.tasks.StreamTask;
 
 /**
- * An operator that relays for a Python function in its own task: checkpoint events and Java's counts
+ * An operator that relays for a Python function in its own task. Checkpoint events and counts
  * go to Python, and state and metric values come back. Python decides what they all mean.
  * docs/companion.md describes the messages.
  *
@@ -30,20 +30,25 @@ public class Companion extends AbstractStreamOperator
     private static final long serialVersionUID = 1L;
     private static final long REPLY_MILLIS = 60000L;
     private static final long REPORT_MILLIS = 1000L;
-    private static final String[] FIGURES =
-            {"currentFetchEventTimeLag", "pendingRecords", "pendingBytes", "currentSendTime"};
+    private static final String[] FIGURES = {
+        "currentFetchEventTimeLag", "pendingRecords", "pendingBytes", "currentSendTime"
+    };
     private static final String COMMON = "common";
+
     /**
-     * Each subtask's count of failed snapshots. A failed snapshot ends its attempt, so no checkpoint
-     * has that count; it waits here for the next attempt, and goes with the job's classes.
+     * Each subtask's count of failed snapshots. A failed snapshot ends its attempt, so no
+     * checkpoint has that count. It waits here for the next attempt, and goes with the job.
      */
     private static final Map SNAPSHOT_ERRORS = Collections.synchronizedMap(new HashMap());
 
     private final String uid;
     private final String version;
+
     /** False while metrics are switched off: the saved state is then carried along untouched. */
     private final boolean relaying;
+
     private Tally tally;
+
     /** The ids of the Java connector, if any, and of an operator that makes its watermarks. */
     private String connectorId, watermarksId;
 
@@ -102,8 +107,9 @@ public class Companion extends AbstractStreamOperator
         OperatorStateStore store = context.getOperatorStateStore();
         StringSerializer text = StringSerializer.INSTANCE;
         ownState = store.getListState(new ListStateDescriptor("inlong-metrics", text));
-        commonState = store.getBroadcastState(
-                new MapStateDescriptor("inlong-metrics-common", text, text));
+        commonState =
+                store.getBroadcastState(
+                        new MapStateDescriptor("inlong-metrics-common", text, text));
     }
 
     /** Operators open tail first, so the Python operator is open and has seen no record. */
@@ -112,22 +118,31 @@ public class Companion extends AbstractStreamOperator
         if (!relaying) return;
         Internals.openPythonFunctions(getContainingTask());
         connector = Internals.operator(getContainingTask(), connectorId);
-        if (watermarksId != null) watermarks = Internals.operator(getContainingTask(), watermarksId);
+        if (watermarksId != null)
+            watermarks = Internals.operator(getContainingTask(), watermarksId);
         tally.python = events = listener.accept();
         CompletableFuture failure = new CompletableFuture();
-        failure.thenAccept(new Consumer() {
-            public void accept(Object cause) {
-                getContainingTask().getEnvironment().failExternally((Throwable) cause);
-            }
-        });
-        mirror = new Mirror(listener.accept(), (connectorId == null ? this : connector).getMetricGroup(), failure);
+        failure.thenAccept(
+                new Consumer() {
+                    public void accept(Object cause) {
+                        getContainingTask().getEnvironment().failExternally((Throwable) cause);
+                    }
+                });
+        mirror =
+                new Mirror(
+                        listener.accept(),
+                        (connectorId == null ? this : connector).getMetricGroup(),
+                        failure);
         listener.close();
         mirror.start(uid);
 
-        Message open = new Message("open")
-                .with("attempt", getRuntimeContext().getTaskInfo().getAttemptNumber())
-                .with("checkpointing", millis(CheckpointingOptions.CHECKPOINTING_INTERVAL) > 0L)
-                .with("snapshotErrors", SNAPSHOT_ERRORS.getOrDefault(subtask(), 0));
+        Message open =
+                new Message("open")
+                        .with("attempt", getRuntimeContext().getTaskInfo().getAttemptNumber())
+                        .with(
+                                "checkpointing",
+                                millis(CheckpointingOptions.CHECKPOINTING_INTERVAL) > 0L)
+                        .with("snapshotErrors", SNAPSHOT_ERRORS.getOrDefault(subtask(), 0));
         for (Object saved : (Iterable) ownState.get()) open.states.add(saved);
         if (commonState.contains(COMMON)) open.states.add(commonState.get(COMMON));
         call(open, REPLY_MILLIS);
@@ -181,8 +196,13 @@ public class Companion extends AbstractStreamOperator
     /** Runs on the task's thread, between two records. */
     private void report() throws Exception {
         if (tally.awaitsEndOfSplit()) tally.countEndedSplits(unfinishedSplits());
-        Message counts = tally.report().with("watermark", watermarks == null
-                ? (Object) watermark : Internals.gauge(watermarks, "currentOutputWatermark"));
+        Message counts =
+                tally.report()
+                        .with(
+                                "watermark",
+                                watermarks == null
+                                        ? (Object) watermark
+                                        : Internals.gauge(watermarks, "currentOutputWatermark"));
         for (String name : FIGURES) {
             try {
                 Object figure = Internals.gauge(connector, name);

@@ -50,9 +50,13 @@ public class Connection {
     /** Throws with the reason, unless `message` is from this release and of the given type. */
     public Message expect(Message message, String type) throws IOException {
         if (!version.equals(message.get("version"))) {
-            throw new IOException(uid + ": the job was built with inlong-metrics " + version
-                    + ", but its Python worker has " + message.get("version")
-                    + ". Install the same version on both.");
+            throw new IOException(
+                    uid
+                            + ": the job was built with inlong-metrics "
+                            + version
+                            + ", but its Python worker has "
+                            + message.get("version")
+                            + ". Install the same version on both.");
         }
         if (message.is("failed")) throw new IOException(uid + ": " + message.get("reason"));
         if (!message.is(type)) {
@@ -121,8 +125,11 @@ public class Connection {
                 }
                 if (admitted) return connection;
             }
-            throw new IOException(uid + ": its Python function did not connect. The two must be"
-                    + " chained in one task, with the Python worker on the TaskManager's own host.");
+            throw new IOException(
+                    uid
+                            + ": its Python function did not connect. The two must be"
+                            + " chained in one task, with the Python worker on the"
+                            + " TaskManager's own host.");
         }
 
         public void close() throws IOException {

@@ -43,7 +43,8 @@ public class Formats {
             if (kind == SerializationSchema.class) {
                 slot.replace(new Writing((SerializationSchema) slot.value, uid, isKey(slot)));
             } else {
-                slot.replace(new Reading((DeserializationSchema) slot.value, uid, isKey(slot)));
+                DeserializationSchema format = (DeserializationSchema) slot.value;
+                slot.replace(new Reading(format, uid, isKey(slot), found.size() > 1));
             }
         }
         if (kind == SerializationSchema.class || found.isEmpty()) return;
@@ -52,7 +53,8 @@ public class Formats {
         if (reader instanceof BulkFormat) {
             for (Object each : Internals.slotsHoldingObject(operator, reader)) {
                 Internals.Slot slot = (Internals.Slot) each;
-                if (!(slot.owner instanceof Lines)) slot.replace(new Lines((BulkFormat) reader, uid));
+                if (!(slot.owner instanceof Lines))
+                    slot.replace(new Lines((BulkFormat) reader, uid));
             }
         }
     }
@@ -65,11 +67,19 @@ public class Formats {
         private static final long serialVersionUID = 1L;
         private final DeserializationSchema format;
         private final String uid;
-        private final boolean isKey;
+        private final boolean isKey, hasKey;
         private transient Tally tally;
-        private transient Held held;
 
-        Reading(DeserializationSchema format, String uid, boolean isKey) {
+        /**
+         * The task's thread writes to the tally for each row. A fetcher that read it for each
+         * message would fight over its cache line, so it keeps what it needs here.
+         */
+        private transient Thread taskThread;
+
+        private transient boolean[] keyRejected;
+
+        Reading(DeserializationSchema format, String uid, boolean isKey, boolean hasKey) {
+            this.hasKey = hasKey;
             // The same transformations may be submitted a second time.
             this.format = format instanceof Reading ? ((Reading) format).format : format;
             this.uid = uid;
@@ -80,29 +90,36 @@ public class Formats {
             format.open(context);
         }
 
-        public boolean isEndOfStream(Object element) { return format.isEndOfStream(element); }
-        public TypeInformation getProducedType() { return format.getProducedType(); }
+        public boolean isEndOfStream(Object element) {
+            return format.isEndOfStream(element);
+        }
+
+        public TypeInformation getProducedType() {
+            return format.getProducedType();
+        }
 
         public Object deserialize(byte[] message) throws IOException {
-            parse(message, false);
-            return held.size == 0 ? null : held.take(0);
+            return parse(message, false).first;
         }
 
-        /** Rows are held until the format returns, since `out` may run the operators that follow. */
+        /** Rows are held until the format returns, since `out` may run later operators. */
         public void deserialize(byte[] message, Collector out) throws IOException {
-            parse(message, true);
-            for (int i = 0; i < held.size; i++) out.collect(held.take(i));
+            Held held = parse(message, true);
+            if (held.size > 0) out.collect(held.first);
+            for (int i = 1; i < held.size; i++) out.collect(held.others.get(i - 1));
         }
 
-        private void parse(byte[] message, boolean collects) throws IOException {
+        private Held parse(byte[] message, boolean collects) throws IOException {
             if (tally == null) {
                 tally = Tally.of(uid);
-                held = new Held();
+                taskThread = tally.taskThread;
+                keyRejected = hasKey ? tally.keyRejected : new boolean[1];
             }
-            held.size = 0;
-            if (tally.keyRejected) {
-                tally.keyRejected = false;
-                if (!isKey) return;
+            // A new one each time, because to store a new row in an old object costs the GC more.
+            Held held = new Held();
+            if (keyRejected[0]) {
+                keyRejected[0] = false;
+                if (!isKey) return held;
             }
             long start = System.nanoTime();
             try {
@@ -113,29 +130,30 @@ public class Formats {
                     if (row != null) held.collect(row);
                 }
             } catch (IOException error) {
-                if (setAside(message, error)) return;
+                if (setAside(message, error)) return new Held();
                 throw error;
             } catch (RuntimeException error) {
-                if (setAside(message, error)) return;
+                if (setAside(message, error)) return new Held();
                 throw error;
             }
-            if (!isKey) succeeded(message == null ? 0 : message.length, System.nanoTime() - start);
+            long took = System.nanoTime() - start;
+            if (!isKey) succeeded(message == null ? 0 : message.length, took, held.size);
+            return held;
         }
 
-        private void succeeded(int size, long took) {
-            if (tally.onTaskThread()) {
-                tally.succeeded(size, took, held.size > 0);
+        private void succeeded(int size, long took, int rows) {
+            if (Thread.currentThread() == taskThread) {
+                tally.succeeded(size, took, rows > 0);
                 return;
             }
             LineReader reader = (LineReader) LineReader.RUNNING.get();
             Tally.Parsed parsed = reader == null ? new Tally.Parsed() : reader.parsed;
-            parsed.succeeded(reader == null ? 0L : reader.rowsParsed, size, took, held.size > 0);
+            parsed.succeeded(reader == null ? 0L : reader.rowsParsed, size, took, rows > 0);
             if (reader == null) tally.handOver(parsed);
-            else reader.rowsParsed += held.size;
+            else reader.rowsParsed += rows;
         }
 
         private boolean setAside(byte[] message, Exception error) throws IOException {
-            held.size = 0;
             int size = message == null ? 0 : message.length;
             LineReader reader = (LineReader) LineReader.RUNNING.get();
             if (tally.onTaskThread()) {
@@ -147,27 +165,27 @@ public class Formats {
                 parsed.failed(0L, size);
                 tally.handOver(parsed);
             }
-            if (isKey) tally.keyRejected = true;
+            if (isKey) keyRejected[0] = true;
             if (reader == null || !reader.catchingUp) {
-                tally.keep(isKey ? "KeyDeserializeError" : "DeserializeError", error, "bytes", message);
+                tally.keep(
+                        isKey ? "KeyDeserializeError" : "DeserializeError",
+                        error,
+                        "bytes",
+                        message);
             }
             return tally.skipsDirty;
         }
     }
 
     static class Held implements Collector {
-        private Object[] rows = new Object[2];
+        Object first;
+        List others;
         int size;
 
         public void collect(Object row) {
-            if (size == rows.length) rows = Arrays.copyOf(rows, 2 * size);
-            rows[size++] = row;
-        }
-
-        Object take(int index) {
-            Object row = rows[index];
-            rows[index] = null;
-            return row;
+            if (size == 1) others = new ArrayList();
+            if (size++ == 0) first = row;
+            else others.add(row);
         }
 
         public void close() {}
@@ -229,8 +247,13 @@ public class Formats {
             this.uid = uid;
         }
 
-        public boolean isSplittable() { return format.isSplittable(); }
-        public TypeInformation getProducedType() { return format.getProducedType(); }
+        public boolean isSplittable() {
+            return format.isSplittable();
+        }
+
+        public TypeInformation getProducedType() {
+            return format.getProducedType();
+        }
 
         public BulkFormat.Reader createReader(Configuration config, FileSourceSplit split)
                 throws IOException {
@@ -251,7 +274,9 @@ public class Formats {
             }
             reader.catchingUp = false;
             reader.parsed = new Tally.Parsed();
-            reader.rowsEmitted[8] = ((CheckpointedPosition) split.getReaderPosition().get()).getRecordsAfterOffset();
+            reader.rowsEmitted[8] =
+                    ((CheckpointedPosition) split.getReaderPosition().get())
+                            .getRecordsAfterOffset();
             return reader;
         }
     }
@@ -265,8 +290,10 @@ public class Formats {
         BulkFormat.Reader reader;
         Tally.Parsed parsed = new Tally.Parsed();
         long rowsParsed;
+
         /** The task's thread counts in the middle of these, a cache line away from the fetcher. */
         final long[] rowsEmitted = new long[16];
+
         /** True while a restored reader parses its way to the saved position. */
         boolean catchingUp;
 
@@ -302,7 +329,11 @@ public class Formats {
         private final long[] rowsEmitted;
         private final Tally tally;
 
-        Batch(BulkFormat.RecordIterator rows, Tally.Parsed parsed, long[] rowsEmitted, Tally tally) {
+        Batch(
+                BulkFormat.RecordIterator rows,
+                Tally.Parsed parsed,
+                long[] rowsEmitted,
+                Tally tally) {
             this.rows = rows;
             this.parsed = parsed;
             this.rowsEmitted = rowsEmitted;

@@ -31,12 +31,21 @@ public class Graph {
         Internals.forgetChains(graph);
     }
 
-    /** Returns false, with the graph spoilt, if the operators cannot be chained to the connector. */
-    public boolean measure(StreamNode connector, boolean reads, Tally tally, Companion companion,
-            StreamOperatorFactory function) throws Exception {
+    /** Returns false, with the graph spoilt, if the operators cannot be chained to it. */
+    public boolean measure(
+            StreamNode connector,
+            boolean reads,
+            Tally tally,
+            Companion companion,
+            StreamOperatorFactory function)
+            throws Exception {
         StreamNode watermarks = reads ? watermarkAssignerOf(connector) : null;
         companion.measure(tally, idOf(connector), watermarks == null ? null : idOf(watermarks));
-        StreamNode tap = add(connector, tally.uid + " tap", reads ? new Tap(tally.uid) : new Tap.BeforeSink(tally.uid));
+        StreamNode tap =
+                add(
+                        connector,
+                        tally.uid + " tap",
+                        reads ? new Tap(tally.uid) : new Tap.BeforeSink(tally.uid));
         StreamNode relay = add(connector, tally.uid, companion);
         boolean chained;
         if (reads) {
@@ -69,17 +78,25 @@ public class Graph {
         return ids.of(node.getId());
     }
 
-    private StreamNode add(StreamNode beside, String uid, StreamOperator operator) throws Exception {
+    private StreamNode add(StreamNode beside, String uid, StreamOperator operator)
+            throws Exception {
         StreamNode node = add(beside, uid, SimpleOperatorFactory.of(operator));
         node.setSerializersIn(new TypeSerializer[] {new Tap.NoCopy()});
         return node;
     }
 
-    private StreamNode add(StreamNode beside, String uid, StreamOperatorFactory factory) throws Exception {
+    private StreamNode add(StreamNode beside, String uid, StreamOperatorFactory factory)
+            throws Exception {
         Integer id = Integer.valueOf(Transformation.getNewNodeId());
         factory.setChainingStrategy(ChainingStrategy.ALWAYS);
-        graph.addOperator(id, beside.getSlotSharingGroup(), beside.getCoLocationGroup(), factory,
-                Types.LONG, Types.LONG, uid.replace(':', ' '));
+        graph.addOperator(
+                id,
+                beside.getSlotSharingGroup(),
+                beside.getCoLocationGroup(),
+                factory,
+                Types.LONG,
+                Types.LONG,
+                uid.replace(':', ' '));
         graph.setTransformationUID(id, uid);
         graph.setBufferTimeout(id, beside.getBufferTimeout());
         Internals.copyParallelism(graph, beside, id);
@@ -107,7 +124,8 @@ public class Graph {
         Internals.moveInputs(sink, tap);
         sink.getOperatorFactory().setChainingStrategy(ChainingStrategy.ALWAYS);
         // Only the first operator of a task can have its input sorted.
-        return connect(tap, sink, false) && !sink.getInputRequirements().containsValue(StreamConfig.InputRequirement.SORTED);
+        return connect(tap, sink, false)
+                && !sink.getInputRequirements().containsValue(StreamConfig.InputRequirement.SORTED);
     }
 
     private boolean isChained(StreamNode node) throws Exception {
@@ -122,7 +140,10 @@ public class Graph {
         StreamNode node = source;
         for (int steps = 0; steps < 2 && node.getOutEdges().size() == 1; steps++) {
             node = graph.getTargetVertex((StreamEdge) node.getOutEdges().get(0));
-            if (node.getOperatorFactory().getClass().getSimpleName().startsWith("WatermarkAssigner")) return node;
+            if (node.getOperatorFactory()
+                    .getClass()
+                    .getSimpleName()
+                    .startsWith("WatermarkAssigner")) return node;
         }
         return null;
     }

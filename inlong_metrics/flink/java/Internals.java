@@ -141,7 +141,8 @@ public class Internals {
 
     static List slotsHoldingObject(Object root, Object held) throws Exception {
         List found = new ArrayList();
-        for (Object slot : slotsIn(root, Void.class)) if (((Slot) slot).value == held) found.add(slot);
+        for (Object slot : slotsIn(root, Void.class))
+            if (((Slot) slot).value == held) found.add(slot);
         return found;
     }
 
@@ -165,14 +166,18 @@ public class Internals {
         Set seen = Collections.newSetFromMap(new IdentityHashMap());
         for (Deque pending = new LinkedList(Collections.singleton(root)); !pending.isEmpty(); ) {
             Object owner = pending.poll();
-            if (!(owner instanceof Serializable) || leaf.isInstance(owner) || !seen.add(owner)) continue;
+            if (!(owner instanceof Serializable) || leaf.isInstance(owner) || !seen.add(owner))
+                continue;
             if (owner instanceof Object[]) pending.addAll(Arrays.asList((Object[]) owner));
             if (owner instanceof Collection) pending.addAll((Collection) owner);
             if (owner instanceof Map) pending.addAll(((Map) owner).values());
-            for (Class type = owner.getClass(); type.getClassLoader() != null; type = type.getSuperclass()) {
+            for (Class type = owner.getClass();
+                    type.getClassLoader() != null;
+                    type = type.getSuperclass()) {
                 if (type.getName().startsWith("java.")) break;
                 for (Field field : type.getDeclaredFields()) {
-                    if ((field.getModifiers() & (Modifier.STATIC | Modifier.TRANSIENT)) != 0) continue;
+                    if ((field.getModifiers() & (Modifier.STATIC | Modifier.TRANSIENT)) != 0)
+                        continue;
                     field.setAccessible(true);
                     Object value = field.get(owner);
                     if (value == null) continue;
@@ -186,11 +191,12 @@ public class Internals {
 
     // A running task
 
-    /** Returns the operator with this id in the task's chain or, for null, the first of the chain. */
+    /** Returns the operator with this id in the task's chain or, for null, the first. */
     static StreamOperator operator(StreamTask task, String id) throws Exception {
         if (id == null) return ((OperatorChain) CHAIN.get(task)).getMainOperator();
         for (Object each : operators(task)) {
-            if (((StreamOperator) each).getOperatorID().toHexString().equals(id)) return (StreamOperator) each;
+            if (((StreamOperator) each).getOperatorID().toHexString().equals(id))
+                return (StreamOperator) each;
         }
         return null;
     }
@@ -222,7 +228,8 @@ public class Internals {
     private static List pythonOperators(StreamTask task) throws Exception {
         List found = new ArrayList();
         for (Object operator : operators(task)) {
-            if (operator.getClass().getName().contains(".api.operators.python.")) found.add(operator);
+            if (operator.getClass().getName().contains(".api.operators.python."))
+                found.add(operator);
         }
         return found;
     }
@@ -242,7 +249,10 @@ public class Internals {
         MetricGroup group = operator.getMetricGroup();
         Object metric;
         synchronized (group) {
-            metric = group instanceof AbstractMetricGroup ? ((Map) METRICS.get(group)).get(name) : null;
+            metric =
+                    group instanceof AbstractMetricGroup
+                            ? ((Map) METRICS.get(group)).get(name)
+                            : null;
         }
         return metric instanceof Gauge ? ((Gauge) metric).getValue() : null;
     }
@@ -287,7 +297,11 @@ public class Internals {
 
     private static String filedAs(List step) {
         String key = (String) step.get(0);
-        return "inlong " + key.length() + " " + key + (step.get(1) == null ? "" : "=" + step.get(1));
+        return "inlong "
+                + key.length()
+                + " "
+                + key
+                + (step.get(1) == null ? "" : "=" + step.get(1));
     }
 
     private static Field field(Class owner, String name) {

@@ -22,7 +22,12 @@ public class Marks {
 
     /** `columns` has the names of a table's columns, and is null for any other stream. */
     public void connector(int number, boolean isSink, Object connector, List columns) {
-        uses.add(new Use(number, isSink, Collections.singletonList(new WeakReference(connector)), columns));
+        uses.add(
+                new Use(
+                        number,
+                        isSink,
+                        Collections.singletonList(new WeakReference(connector)),
+                        columns));
     }
 
     /** The rows of a source are those of its last operator. */
@@ -46,26 +51,32 @@ public class Marks {
             Use use = (Use) each;
             StreamNode node = null;
             for (Object clue : use.clues) {
-                StreamNode next = clue instanceof Integer
-                        ? graph.getStreamNode((Integer) clue)
-                        : (StreamNode) holders.get(((WeakReference) clue).get());
+                StreamNode next =
+                        clue instanceof Integer
+                                ? graph.getStreamNode((Integer) clue)
+                                : (StreamNode) holders.get(((WeakReference) clue).get());
                 if (next == null) continue;
-                boolean writes = use.isSink && new Formats(next.getOperatorFactory(), false).exist();
+                boolean writes =
+                        use.isSink && new Formats(next.getOperatorFactory(), false).exist();
                 if (node == null || writes) node = next;
                 if (writes || !use.isSink) break;
             }
             if (node != null) found.put(node.getId(), new Found(use, node));
             Object first = use.clues.isEmpty() ? null : use.clues.get(0);
-            if (first instanceof WeakReference && ((WeakReference) first).get() == null) uses.remove(use);
+            if (first instanceof WeakReference && ((WeakReference) first).get() == null)
+                uses.remove(use);
         }
         return new ArrayList(found.values());
     }
 
     private static List cluesOf(Transformation last, Transformation input) {
         List clues = new ArrayList();
-        for (Transformation step = last; step != input; step = (Transformation) step.getInputs().get(0)) {
+        for (Transformation step = last;
+                step != input;
+                step = (Transformation) step.getInputs().get(0)) {
             // This one becomes a writer, a committer and more, under ids of their own.
-            if (step instanceof SinkTransformation) clues.add(new WeakReference(((SinkTransformation) step).getSink()));
+            if (step instanceof SinkTransformation)
+                clues.add(new WeakReference(((SinkTransformation) step).getSink()));
             else clues.add(step.getId());
             if (step.getInputs().isEmpty()) break;
         }
@@ -86,7 +97,9 @@ public class Marks {
     }
 
     private static int rank(StreamNode node) {
-        return node.getOperatorFactory() instanceof SinkWriterOperatorFactory ? Integer.MAX_VALUE : node.getId();
+        return node.getOperatorFactory() instanceof SinkWriterOperatorFactory
+                ? Integer.MAX_VALUE
+                : node.getId();
     }
 
     static class Use {
@@ -113,8 +126,13 @@ public class Marks {
             serializer = use.isSink ? node.getTypeSerializersIn()[0] : node.getTypeSerializerOut();
         }
 
-        public int number() { return use.number; }
-        public StreamNode node() { return node; }
+        public int number() {
+            return use.number;
+        }
+
+        public StreamNode node() {
+            return node;
+        }
 
         public boolean hasKinds() {
             return serializer instanceof RowDataSerializer || serializer instanceof RowSerializer;
@@ -123,8 +141,10 @@ public class Marks {
         public Rows rows(String timeColumn) throws Exception {
             if (!(serializer instanceof RowDataSerializer)) return new Rows(null, null);
             LogicalType[] types = Internals.typesOf((RowDataSerializer) serializer);
-            if (use.columns == null || use.columns.size() != types.length) return new Rows(RowType.of(types), null);
-            return new Rows(RowType.of(types, (String[]) use.columns.toArray(new String[0])), timeColumn);
+            if (use.columns == null || use.columns.size() != types.length)
+                return new Rows(RowType.of(types), null);
+            return new Rows(
+                    RowType.of(types, (String[]) use.columns.toArray(new String[0])), timeColumn);
         }
     }
 }

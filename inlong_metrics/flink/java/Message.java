@@ -12,6 +12,7 @@ public class Message {
 
     /** Python's own JSON, which Java only stores. */
     public final List states = new ArrayList();
+
     private final Map fields;
 
     public Message(String type) {

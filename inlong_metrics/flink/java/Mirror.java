@@ -15,7 +15,7 @@ public class Mirror implements Runnable {
     private final Group root;
     private volatile boolean closed;
 
-    /** `failure` gets the cause if values can no longer be kept current. Frozen, they look healthy. */
+    /** `failure` gets the cause if values cannot be kept current. Frozen, they look healthy. */
     public Mirror(Connection connection, MetricGroup root, CompletableFuture failure) {
         this.connection = connection;
         this.failure = failure;
@@ -49,7 +49,8 @@ public class Mirror implements Runnable {
                 }
             }
         } catch (Throwable cause) {
-            if (!closed) failure.complete(new IOException("InLong's metrics stopped updating", cause));
+            if (!closed)
+                failure.complete(new IOException("InLong's metrics stopped updating", cause));
         }
     }
 
@@ -134,12 +135,24 @@ public class Mirror implements Runnable {
     static class MirroredCounter extends Mirrored implements Counter {
         private volatile long count;
 
-        void set(Map change) { count = whole(change.get("value")); }
-        void register(MetricGroup group, String name) { group.counter(name, this); }
-        public long getCount() { return count; }
+        void set(Map change) {
+            count = whole(change.get("value"));
+        }
+
+        void register(MetricGroup group, String name) {
+            group.counter(name, this);
+        }
+
+        public long getCount() {
+            return count;
+        }
+
         public void inc() {}
+
         public void inc(long n) {}
+
         public void dec() {}
+
         public void dec(long n) {}
     }
 
@@ -152,8 +165,13 @@ public class Mirror implements Runnable {
             else value = Long.valueOf(whole(given));
         }
 
-        void register(MetricGroup group, String name) { group.gauge(name, this); }
-        public Object getValue() { return value; }
+        void register(MetricGroup group, String name) {
+            group.gauge(name, this);
+        }
+
+        public Object getValue() {
+            return value;
+        }
     }
 
     static class MirroredMeter extends Mirrored implements Meter {
@@ -165,10 +183,20 @@ public class Mirror implements Runnable {
             rate = decimal(change.get("value"));
         }
 
-        void register(MetricGroup group, String name) { group.meter(name, this); }
-        public long getCount() { return count; }
-        public double getRate() { return rate; }
+        void register(MetricGroup group, String name) {
+            group.meter(name, this);
+        }
+
+        public long getCount() {
+            return count;
+        }
+
+        public double getRate() {
+            return rate;
+        }
+
         public void markEvent() {}
+
         public void markEvent(long n) {}
     }
 
@@ -181,9 +209,18 @@ public class Mirror implements Runnable {
             statistics = new Statistics(change);
         }
 
-        void register(MetricGroup group, String name) { group.histogram(name, this); }
-        public long getCount() { return count; }
-        public HistogramStatistics getStatistics() { return statistics; }
+        void register(MetricGroup group, String name) {
+            group.histogram(name, this);
+        }
+
+        public long getCount() {
+            return count;
+        }
+
+        public HistogramStatistics getStatistics() {
+            return statistics;
+        }
+
         public void update(long value) {}
     }
 
@@ -202,12 +239,29 @@ public class Mirror implements Runnable {
             }
         }
 
-        public int size() { return size; }
-        public long getMin() { return (long) getQuantile(0.0); }
-        public long getMax() { return (long) getQuantile(1.0); }
-        public double getMean() { return mean; }
-        public double getStdDev() { return stddev; }
-        public long[] getValues() { return new long[0]; }
+        public int size() {
+            return size;
+        }
+
+        public long getMin() {
+            return (long) getQuantile(0.0);
+        }
+
+        public long getMax() {
+            return (long) getQuantile(1.0);
+        }
+
+        public double getMean() {
+            return mean;
+        }
+
+        public double getStdDev() {
+            return stddev;
+        }
+
+        public long[] getValues() {
+            return new long[0];
+        }
 
         /** One that Python did not send is given as the next above it. */
         public double getQuantile(double quantile) {

@@ -10,11 +10,12 @@ import org.apache.flink.util.StringUtils;
  *
  * An operator with no uid gets its id from its place in the graph, which any added operator shifts.
  * One with a uid gets the uid's MurmurHash3. So each is given a uid that hashes to the id it has.
- * Flink's own `setUidHash` is no substitute: it drops a source's position, and files are read again.
+ * Flink's own `setUidHash` is no substitute: it drops a source's position, so data is read twice.
  */
 public class OperatorIds {
     /** The first 8 bytes of each uid that is given here. */
     static final String PREFIX = "inlong: ";
+
     private static final long C1 = 0x87c37b91114253d5L, C2 = 0x4cf5ad432745937fL;
     private static final long F1 = 0xff51afd7ed558ccdL, F2 = 0xc4ceb9fe1a85ec53L;
     private static final long NOT_ASCII = 0x8080808080808080L;
@@ -27,7 +28,8 @@ public class OperatorIds {
         for (Object each : graph.getStreamNodes()) {
             StreamNode node = (StreamNode) each;
             if (node.getTransformationUID() == null) {
-                graph.setTransformationUID(node.getId(), uidHashingTo((byte[]) ids.get(node.getId())));
+                graph.setTransformationUID(
+                        node.getId(), uidHashingTo((byte[]) ids.get(node.getId())));
             }
         }
         Map now = new StreamGraphHasherV2().traverseStreamGraphAndGenerateHashes(graph);
@@ -58,12 +60,15 @@ public class OperatorIds {
         end1 ^= 32L;
         end2 ^= 32L;
         long fifth = inverse(5L), undo1 = inverse(C1), undo2 = inverse(C2);
-        long first1 = ByteBuffer.wrap(PREFIX.getBytes("UTF-8")).order(ByteOrder.LITTLE_ENDIAN).getLong();
+        long first1 =
+                ByteBuffer.wrap(PREFIX.getBytes("UTF-8")).order(ByteOrder.LITTLE_ENDIAN).getLong();
         long h1 = Long.rotateLeft(Long.rotateLeft(first1 * C1, 31) * C2, 27) * 5L + 0x52dce729L;
         for (long attempt = 0L; ; attempt++) {
             long first2 = 0L;
             for (int i = 0; i < 8; i++) first2 |= (0x61L + (attempt >> 4 * i & 15L)) << 8 * i;
-            long h2 = (Long.rotateLeft(Long.rotateLeft(first2 * C2, 33) * C1, 31) + h1) * 5L + 0x38495ab5L;
+            long h2 =
+                    (Long.rotateLeft(Long.rotateLeft(first2 * C2, 33) * C1, 31) + h1) * 5L
+                            + 0x38495ab5L;
             long mixed1 = Long.rotateRight((end1 - 0x52dce729L) * fifth - h2, 27) ^ h1;
             long mixed2 = Long.rotateRight((end2 - 0x38495ab5L) * fifth - end1, 31) ^ h2;
             long second1 = Long.rotateRight(mixed1 * undo2, 31) * undo1;

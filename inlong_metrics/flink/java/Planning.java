@@ -57,7 +57,9 @@ public class Planning {
             addInterfaces(type, interfaces);
         }
         return Proxy.newProxyInstance(
-                real.getClass().getClassLoader(), (Class[]) interfaces.toArray(new Class[0]), handler);
+                real.getClass().getClassLoader(),
+                (Class[]) interfaces.toArray(new Class[0]),
+                handler);
     }
 
     /** Returns null for anything but a stand-in. */
@@ -97,7 +99,8 @@ public class Planning {
                 planning.ask(new Message("job").with("restoring", restoring), arguments);
             }
             Object result = call(real, method, arguments);
-            boolean next = result instanceof PipelineExecutorFactory || result instanceof PipelineExecutor;
+            boolean next =
+                    result instanceof PipelineExecutorFactory || result instanceof PipelineExecutor;
             return next ? standIn(result, new Submitting(result, planning)) : result;
         }
     }

@@ -17,6 +17,7 @@ public class Rows implements Serializable {
 
     /** Null for a stream that is not a table's. */
     private final RowType type;
+
     private final int[] variableFields;
     private final Rows[] nestedRows;
     private int timeField = -1;
@@ -43,12 +44,16 @@ public class Rows implements Serializable {
     }
 
     private static boolean isVariable(LogicalType of) {
-        return of.is(LogicalTypeFamily.CHARACTER_STRING) || of.is(LogicalTypeFamily.BINARY_STRING)
-                || of instanceof ArrayType || of instanceof MapType || of instanceof RowType;
+        return of.is(LogicalTypeFamily.CHARACTER_STRING)
+                || of.is(LogicalTypeFamily.BINARY_STRING)
+                || of instanceof ArrayType
+                || of instanceof MapType
+                || of instanceof RowType;
     }
 
     private static boolean isRowtime(LogicalType of) {
-        return LogicalTypeChecks.canBeTimeAttributeType(of) && LogicalTypeChecks.isRowtimeAttribute(of);
+        return LogicalTypeChecks.canBeTimeAttributeType(of)
+                && LogicalTypeChecks.isRowtimeAttribute(of);
     }
 
     /** Returns the RowKind's number, or -1 for a record that has none. */
@@ -63,12 +68,13 @@ public class Rows implements Serializable {
     long timeOf(StreamRecord record) {
         if (timeField >= 0) {
             RowData row = (RowData) record.getValue();
-            if (!row.isNullAt(timeField)) return row.getTimestamp(timeField, timePrecision).getMillisecond();
+            if (!row.isNullAt(timeField))
+                return row.getTimestamp(timeField, timePrecision).getMillisecond();
         }
         return record.hasTimestamp() ? record.getTimestamp() : 0L;
     }
 
-    /** docs/connectors-in-flink.md defines this estimate. */
+    /** docs/sql-and-java-connectors.md defines this estimate. */
     long sizeOf(Object value) {
         if (type == null) return sizeOfObject(value);
         RowData row = (RowData) value;
@@ -109,7 +115,8 @@ public class Rows implements Serializable {
         } else if (value instanceof Row) {
             Row row = (Row) value;
             Set names = row.getFieldNames(false);
-            if (names != null) for (Object name : names) size += sizeOfField(row.getField((String) name));
+            if (names != null)
+                for (Object name : names) size += sizeOfField(row.getField((String) name));
             else for (int i = 0; i < row.getArity(); i++) size += sizeOfField(row.getField(i));
         } else {
             size = OTHER_BYTES;
@@ -135,9 +142,12 @@ public class Rows implements Serializable {
         if (type == null) return String.valueOf(value);
         Map fields = new LinkedHashMap();
         for (int i = 0; i < nestedRows.length; i++) {
-            fields.put(type.getFieldNames().get(i),
-                    describe(RowData.createFieldGetter(type.getTypeAt(i).copy(true), i)
-                            .getFieldOrNull((RowData) value), type.getTypeAt(i)));
+            fields.put(
+                    type.getFieldNames().get(i),
+                    describe(
+                            RowData.createFieldGetter(type.getTypeAt(i).copy(true), i)
+                                    .getFieldOrNull((RowData) value),
+                            type.getTypeAt(i)));
         }
         return fields;
     }
@@ -147,10 +157,15 @@ public class Rows implements Serializable {
         if (value instanceof Integer || value instanceof Long) return value;
         if (value instanceof RowData) return new Rows((RowType) of, null).describe(value);
         if (value instanceof MapData) {
-            LogicalType values = of instanceof MapType ? ((MapType) of).getValueType() : new IntType();
-            return Arrays.asList(new Object[] {
-                describe(((MapData) value).keyArray(), new ArrayType((LogicalType) of.getChildren().get(0))),
-                describe(((MapData) value).valueArray(), new ArrayType(values))});
+            LogicalType values =
+                    of instanceof MapType ? ((MapType) of).getValueType() : new IntType();
+            return Arrays.asList(
+                    new Object[] {
+                        describe(
+                                ((MapData) value).keyArray(),
+                                new ArrayType((LogicalType) of.getChildren().get(0))),
+                        describe(((MapData) value).valueArray(), new ArrayType(values))
+                    });
         }
         if (!(value instanceof ArrayData)) return value.toString();
         LogicalType element = ((ArrayType) of).getElementType();

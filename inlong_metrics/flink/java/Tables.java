@@ -14,11 +14,13 @@ import org.apache.flink.table.module.ModuleManager;
 import org.apache.flink.table.types.DataType;
 
 /**
- * A module, which the planner asks for each table's connector. It takes our keys out of the options,
+ * A module, which the planner asks for each table's connector. It takes out our keys,
  * has the usual factory make the connector, and marks what that gives the planner to run.
  */
-public class Tables implements org.apache.flink.table.module.Module,
-        DynamicTableSourceFactory, DynamicTableSinkFactory {
+public class Tables
+        implements org.apache.flink.table.module.Module,
+                DynamicTableSourceFactory,
+                DynamicTableSinkFactory {
     private final ModuleManager modules;
     private final Marks marks;
     private final Planning python;
@@ -29,11 +31,25 @@ public class Tables implements org.apache.flink.table.module.Module,
         this.python = python;
     }
 
-    public Optional getTableSourceFactory() { return Optional.of(this); }
-    public Optional getTableSinkFactory() { return Optional.of(this); }
-    public String factoryIdentifier() { return "inlong-metrics"; }
-    public Set requiredOptions() { return Collections.emptySet(); }
-    public Set optionalOptions() { return Collections.emptySet(); }
+    public Optional getTableSourceFactory() {
+        return Optional.of(this);
+    }
+
+    public Optional getTableSinkFactory() {
+        return Optional.of(this);
+    }
+
+    public String factoryIdentifier() {
+        return "inlong-metrics";
+    }
+
+    public Set requiredOptions() {
+        return Collections.emptySet();
+    }
+
+    public Set optionalOptions() {
+        return Collections.emptySet();
+    }
 
     public DynamicTableSource createDynamicTableSource(DynamicTableFactory.Context context) {
         return (DynamicTableSource) create(context, true);
@@ -46,27 +62,45 @@ public class Tables implements org.apache.flink.table.module.Module,
     private Object create(DynamicTableFactory.Context context, boolean reads) {
         ResolvedCatalogTable table = context.getCatalogTable();
         ObjectIdentifier name = context.getObjectIdentifier();
-        Message answer = python.ask(new Message("table")
-                .with("role", reads ? "source" : "sink")
-                .with("name", name.asSummaryString())
-                .with("options", table.getOptions())
-                .with("restoring", Planning.restores(context.getConfiguration()))
-                .with("timeColumn", timeColumnOf(table.getResolvedSchema())));
+        Message answer =
+                python.ask(
+                        new Message("table")
+                                .with("role", reads ? "source" : "sink")
+                                .with("name", name.asSummaryString())
+                                .with("options", table.getOptions())
+                                .with("restoring", Planning.restores(context.getConfiguration()))
+                                .with("timeColumn", timeColumnOf(table.getResolvedSchema())));
         List ours = (List) answer.get("keys");
         if (!ours.isEmpty()) table = table.copy(without(table.getOptions(), ours));
         Map more = without(context.getEnrichmentOptions(), ours);
         Object connector;
         try {
             if (reads) {
-                connector = FactoryUtil.createDynamicTableSource((DynamicTableSourceFactory) otherModules(true),
-                        name, table, more, context.getConfiguration(), context.getClassLoader(), context.isTemporary());
+                connector =
+                        FactoryUtil.createDynamicTableSource(
+                                (DynamicTableSourceFactory) otherModules(true),
+                                name,
+                                table,
+                                more,
+                                context.getConfiguration(),
+                                context.getClassLoader(),
+                                context.isTemporary());
             } else {
-                connector = FactoryUtil.createDynamicTableSink((DynamicTableSinkFactory) otherModules(false),
-                        name, table, more, context.getConfiguration(), context.getClassLoader(), context.isTemporary());
+                connector =
+                        FactoryUtil.createDynamicTableSink(
+                                (DynamicTableSinkFactory) otherModules(false),
+                                name,
+                                table,
+                                more,
+                                context.getConfiguration(),
+                                context.getClassLoader(),
+                                context.isTemporary());
             }
         } catch (ValidationException described) {
             // The planner describes the table again, and once is enough.
-            throw described.getCause() instanceof RuntimeException ? (RuntimeException) described.getCause() : described;
+            throw described.getCause() instanceof RuntimeException
+                    ? (RuntimeException) described.getCause()
+                    : described;
         }
         Object number = answer.get("number");
         if (number == null) return connector;
@@ -90,13 +124,18 @@ public class Tables implements org.apache.flink.table.module.Module,
 
     private Object otherModules(final boolean reads) {
         final Tables self = this;
-        return modules.getFactory(new Function() {
-            public Object apply(Object each) {
-                org.apache.flink.table.module.Module module = (org.apache.flink.table.module.Module) each;
-                if (module == self) return Optional.empty();
-                return reads ? module.getTableSourceFactory() : module.getTableSinkFactory();
-            }
-        }).orElse(null);
+        return modules.getFactory(
+                        new Function() {
+                            public Object apply(Object each) {
+                                org.apache.flink.table.module.Module module =
+                                        (org.apache.flink.table.module.Module) each;
+                                if (module == self) return Optional.empty();
+                                return reads
+                                        ? module.getTableSourceFactory()
+                                        : module.getTableSinkFactory();
+                            }
+                        })
+                .orElse(null);
     }
 
     private static Map without(Map options, List keys) {
@@ -105,7 +144,7 @@ public class Tables implements org.apache.flink.table.module.Module,
         return rest;
     }
 
-    /** Stands in for a connector or its runtime provider, with all its interfaces and push-downs. */
+    /** Stands in for a connector or its runtime provider, with all its interfaces. */
     static class Watched implements InvocationHandler {
         private final Object real;
         private final int number;
@@ -141,7 +180,11 @@ public class Tables implements org.apache.flink.table.module.Module,
             } else if (name.equals("produceDataStream")) {
                 tables.marks.source(number, ((DataStream) result).getTransformation(), columns);
             } else if (name.equals("consumeDataStream")) {
-                tables.marks.sink(number, ((DataStream) last).getTransformation(), ((DataStreamSink) result).getTransformation(), columns);
+                tables.marks.sink(
+                        number,
+                        ((DataStream) last).getTransformation(),
+                        ((DataStreamSink) result).getTransformation(),
+                        columns);
             } else if (name.equals("createTransformation")) {
                 Transformation input = inputOf(method, last);
                 if (input == null) tables.marks.source(number, (Transformation) result, columns);

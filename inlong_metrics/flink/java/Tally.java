@@ -13,26 +13,33 @@ import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
  */
 public class Tally implements Serializable {
     private static final long serialVersionUID = 1L;
+
     /** Reading the clock costs more than all the counting, so a busy stream reads it less often. */
     private static final int STAMPS_PER_REPORT = 256, RECORDS_PER_STAMP = 32;
+
     private static final int MAX_OPEN_MINUTES = 10000;
     private static final int ONE = Float.floatToRawIntBits(1f) >>> 16;
+
     /** The tallies of one task. Threads that the task starts, such as fetchers, inherit them. */
     private static final InheritableThreadLocal OF_TASK = new InheritableThreadLocal();
 
     final String uid;
     final Rows rows;
+
     /** Whether a format tells each message's size. Without one, rows are estimated. */
     boolean hasFormat;
+
     boolean audited, skipsDirty, keepsDirty;
 
     transient Connection python;
+
     /** Set by a key's format, so that the value's format leaves the message out. */
-    transient boolean keyRejected;
+    transient boolean[] keyRejected;
+
     /** What a sink's format has thrown for the record that is being written. */
     transient Throwable rejection;
 
-    private transient Thread taskThread;
+    transient Thread taskThread;
     private transient Queue fromOtherThreads;
     private transient Map endsOfSplits;
     private transient volatile boolean othersHaveParsed;
@@ -64,6 +71,7 @@ public class Tally implements Serializable {
         taskThread = Thread.currentThread();
         fromOtherThreads = new ConcurrentLinkedQueue();
         endsOfSplits = Collections.synchronizedMap(new HashMap());
+        keyRejected = new boolean[1];
         kinds = new long[4];
         timings = new int[0];
         minutes = new HashMap();
@@ -78,8 +86,10 @@ public class Tally implements Serializable {
     static Tally of(String uid) {
         Tally tally = OF_TASK.get() == null ? null : (Tally) ((Map) OF_TASK.get()).get(uid);
         if (tally == null) {
-            throw new IllegalStateException(uid + ": the connector runs its format on a thread"
-                    + " that its task did not start, where it cannot be counted");
+            throw new IllegalStateException(
+                    uid
+                            + ": the connector runs its format on a thread"
+                            + " that its task did not start, where it cannot be counted");
         }
         return tally;
     }
@@ -174,8 +184,11 @@ public class Tally implements Serializable {
         Throwable root = error;
         while (root.getCause() != null) root = root.getCause();
         if (root != error) reason.append(": ").append(root.getMessage());
-        python.send(new Message("dirty").with("kind", type).with("reason", reason.toString())
-                .with(form, data));
+        python.send(
+                new Message("dirty")
+                        .with("kind", type)
+                        .with("reason", reason.toString())
+                        .with(form, data));
     }
 
     /** Takes what a thread has parsed whose rows cannot be told apart. It counts at the next. */
@@ -213,12 +226,19 @@ public class Tally implements Serializable {
     /** Returns the counts since the last report, and starts again from zero. */
     Message report() {
         takeFromOtherThreads();
-        Message report = new Message("counts")
-                .with("records", records).with("bytes", bytes + unclaimedBytes).with("kinds", kinds)
-                .with("errors", errors).with("writeErrors", writeErrors)
-                .with("dirtyRecords", dirtyRecords).with("dirtyBytes", dirtyBytes)
-                .with("timings", takeTimings()).with("nanos", nanos).with("lastNanos", lastNanos)
-                .with("minutes", minutes);
+        Message report =
+                new Message("counts")
+                        .with("records", records)
+                        .with("bytes", bytes + unclaimedBytes)
+                        .with("kinds", kinds)
+                        .with("errors", errors)
+                        .with("writeErrors", writeErrors)
+                        .with("dirtyRecords", dirtyRecords)
+                        .with("dirtyBytes", dirtyBytes)
+                        .with("timings", takeTimings())
+                        .with("nanos", nanos)
+                        .with("lastNanos", lastNanos)
+                        .with("minutes", minutes);
         if (now > 0L) report.with("passedAt", dataTime > 0L ? passedAt : now);
         if (dataTime > 0L) report.with("dataTime", dataTime);
         records = bytes = errors = writeErrors = dirtyRecords = dirtyBytes = 0L;
@@ -245,8 +265,9 @@ public class Tally implements Serializable {
 
     /** Messages that were parsed ahead of the task's thread, each with the number of its row. */
     static class Parsed {
-        /** For each: its first row, or the next one; its size; its duration, or minus the errors. */
+        /** For each: its first row or the next; its size; its duration, or minus the errors. */
         private long[] entries = new long[3 * 16];
+
         private int counted, size;
 
         void succeeded(long row, long bytes, long took, boolean hasRows) {

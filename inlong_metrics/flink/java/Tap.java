@@ -27,7 +27,8 @@ public class Tap extends AbstractStreamOperator implements OneInputStreamOperato
 
     public void processElement(StreamRecord record) throws Exception {
         Object value = record.getValue();
-        tally.row(estimate(value), rows.kindOf(value), tally.wantsTime() ? rows.timeOf(record) : 0L);
+        tally.row(
+                estimate(value), rows.kindOf(value), tally.wantsTime() ? rows.timeOf(record) : 0L);
     }
 
     long estimate(Object value) {
@@ -37,6 +38,7 @@ public class Tap extends AbstractStreamOperator implements OneInputStreamOperato
     /** Stands before a Java sink, and counts a row once the sink has taken it. */
     public static class BeforeSink extends Tap {
         private static final long serialVersionUID = 1L;
+
         /** Such a sink formats earlier rows while it takes this one, which is then not to blame. */
         private transient boolean sinkHoldsRowsBack;
 
@@ -56,7 +58,8 @@ public class Tap extends AbstractStreamOperator implements OneInputStreamOperato
                 if (setAside(value)) return;
                 throw error;
             }
-            if (tally.calls() == calls && (kind == 0 || kind == 2 || kind < 0)) sinkHoldsRowsBack = true;
+            if (tally.calls() == calls && (kind == 0 || kind == 2 || kind < 0))
+                sinkHoldsRowsBack = true;
             tally.row(size, kind, time);
         }
 
@@ -66,7 +69,11 @@ public class Tap extends AbstractStreamOperator implements OneInputStreamOperato
             if (rejection == null) tally.writeFailed();
             if (rejection == null || sinkHoldsRowsBack) return false;
             tally.failed(1L, rows.sizeOf(value));
-            tally.keep("SerializeError", rejection, "row", tally.keepsDirty ? rows.describe(value) : null);
+            tally.keep(
+                    "SerializeError",
+                    rejection,
+                    "row",
+                    tally.keepsDirty ? rows.describe(value) : null);
             return tally.skipsDirty;
         }
     }
@@ -78,16 +85,45 @@ public class Tap extends AbstractStreamOperator implements OneInputStreamOperato
     public static class NoCopy extends TypeSerializerSingleton {
         private static final long serialVersionUID = 1L;
 
-        public Object copy(Object from) { return from; }
-        public Object copy(Object from, Object reuse) { return from; }
-        public boolean isImmutableType() { return true; }
-        public int getLength() { return -1; }
-        public Object createInstance() { throw unchained(); }
-        public void serialize(Object record, DataOutputView target) { throw unchained(); }
-        public Object deserialize(DataInputView source) { throw unchained(); }
-        public Object deserialize(Object reuse, DataInputView source) { throw unchained(); }
-        public void copy(DataInputView source, DataOutputView target) { throw unchained(); }
-        public TypeSerializerSnapshot snapshotConfiguration() { throw unchained(); }
+        public Object copy(Object from) {
+            return from;
+        }
+
+        public Object copy(Object from, Object reuse) {
+            return from;
+        }
+
+        public boolean isImmutableType() {
+            return true;
+        }
+
+        public int getLength() {
+            return -1;
+        }
+
+        public Object createInstance() {
+            throw unchained();
+        }
+
+        public void serialize(Object record, DataOutputView target) {
+            throw unchained();
+        }
+
+        public Object deserialize(DataInputView source) {
+            throw unchained();
+        }
+
+        public Object deserialize(Object reuse, DataInputView source) {
+            throw unchained();
+        }
+
+        public void copy(DataInputView source, DataOutputView target) {
+            throw unchained();
+        }
+
+        public TypeSerializerSnapshot snapshotConfiguration() {
+            throw unchained();
+        }
 
         private static RuntimeException unchained() {
             return new IllegalStateException("inlong_metrics: a tap has to be chained");
