@@ -122,9 +122,9 @@ def test_counts_equal_the_data_through_bad_messages_a_crash_and_a_rescale(
             world.feed(range(3000))
             agrees()
             # Ten minutes old, and at most one more by the minute's start and another by this test.
-            for name in ("currentEmitEventTimeLag", "watermarkLag"):
-                assert 600_000 <= max(values(name, "clicks")) < 900_000
-            assert 600_000 <= max(values("currentEndToEndLag", "pages")) < 900_000
+            lags = dict.fromkeys(["currentEmitEventTimeLag", "watermarkLag"], "clicks")
+            for name, node in (lags | {"currentEndToEndLag": "pages"}).items():
+                eventually(lambda name=name, node=node: 600_000 <= values(name, node)[0] < 900_000)
             eventually(lambda: values("pendingRecords", "clicks") == [0])
             assert min(values("numCompletedSnapshots", "stored")) > 0
             for name in ("currentEmitEventTimeLag", "watermarkLag", "pendingRecords"):

@@ -25,8 +25,10 @@ class Kafka:
             created.result()
 
     def write(self, topic, values, **more):
-        for value in values:
-            self.producer.produce(topic, value, **more)
+        """Every partition gets its share, or else watermarks would wait for it."""
+        partitions = self.producer.list_topics(topic, timeout=30).topics[topic].partitions
+        for number, value in enumerate(values):
+            self.producer.produce(topic, value, partition=number % len(partitions), **more)
         assert self.producer.flush(30) == 0
 
     def read(self, topic):
