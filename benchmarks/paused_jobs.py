@@ -25,6 +25,7 @@ SLICES_PER_ROUND = 4
 ROUNDS_PER_JVM = 5
 """The same code is compiled a little differently in each JVM, so a job is started several times."""
 WARM_UP_SECONDS = 12
+_ENVIRONMENT = dict(os.environ)  # A job that runs in this process changes it.
 
 
 @contextmanager
@@ -77,7 +78,7 @@ class PausedJob:
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         scratch = str(self._folder.parent)  # A killed job leaves its files.
         environment = {
-            **os.environ,
+            **_ENVIRONMENT,
             "PYTHONPATH": str(ROOT),
             "PATH": path,
             "TMPDIR": scratch,

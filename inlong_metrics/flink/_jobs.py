@@ -1,7 +1,6 @@
 """What `flink.enable` does while an environment's jobs are built: Java asks, and this decides."""
 
 import json
-import re
 import traceback
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +16,7 @@ from .._connector.options import MetricOption, is_ours
 from .._connector.parts.dirty import check_destination
 from .._core.messages import MetricConfigError, logger, printable
 from .._core.version import VERSION
+from ._catalogs import warn_of_catalogs
 from ._functions import ROLES, Plan, Relay
 from ._java import library
 from ._placement import UID_PREFIX
@@ -102,7 +102,8 @@ class Jobs:
 
     def _finish_job(self, stream_graph: Any, configuration: Any, restoring: bool) -> None:
         uses = [(self._connectors[use.number()], use) for use in self.marks.findIn(stream_graph)]
-        self._warn_of_catalogs(stream_graph, {use.node().getId() for _, use in uses})
+        for tables in self._table_environments:
+            warn_of_catalogs(tables, stream_graph)
         holds = restoring and stream_graph.isChainingEnabled()
         if not any(holds or _has_work(connector.option) for connector, _ in uses):
             return
@@ -115,21 +116,6 @@ class Jobs:
                 _measure(graph, uid, connector, use, stream_graph, configuration)
             elif holds:
                 graph.hold(use.node(), uid, library().new("Companion", uid, VERSION, False))
-
-    def _warn_of_catalogs(self, stream_graph: Any, marked: set[int]) -> None:
-        """A catalog with a factory of its own makes its tables' connectors without asking us."""
-        for tables in self._table_environments:
-            for name in tables.listCatalogs():
-                catalog = tables.getCatalog(name).get()
-                if catalog.getFactory().isPresent():
-                    for node in stream_graph.getStreamNodes().toArray():
-                        table = _table_in(name, node.getOperatorDescription() or "")
-                        if table and node.getId() not in marked and _has_our_keys(catalog, table):
-                            logger.warning(
-                                "The table %s is not measured, because its catalog makes its "
-                                "connector. Give the labels to a temporary table LIKE it.",
-                                printable(".".join([name, *table[:2]])),
-                            )
 
 
 def _has_work(option: MetricOption | None) -> bool:
@@ -214,22 +200,3 @@ def _python_operator(function: Relay, stream_graph: Any, configuration: Any) -> 
             for entry in env.getCachedFiles():
                 stream_graph.addUserArtifact(entry.getField(0), entry.getField(1))
     return _foreign.java_stream(applied).getTransformation().getOperatorFactory()
-
-
-def _table_in(catalog: str, description: str) -> tuple[str, str, str] | None:
-    """Return the database, name and hints in the description of a scan or a sink."""
-    name = re.escape(catalog)
-    found = re.search(
-        rf"table=\[(?:\[{name}, ([^,]+), ([^,\]]+)|{name}\.([^.]+)\.([^\]]+))", description
-    )
-    return found and (
-        found[1] or found[3],
-        found[2] or found[4],
-        description.partition("hints=")[2],
-    )
-
-
-def _has_our_keys(catalog: Any, table: tuple[str, str, str]) -> bool:
-    path = get_gateway().jvm.org.apache.flink.table.catalog.ObjectPath(*table[:2])
-    options = catalog.getTable(path).getOptions() if catalog.tableExists(path) else ()
-    return any(map(is_ours, [*options, *re.findall(r"([\w.-]+)=", table[2])]))

@@ -9,12 +9,15 @@ import pytest
 pytest.importorskip("pyflink")
 from pyflink.common import Row, Types
 from pyflink.table import DataTypes, Schema, StreamTableEnvironment, TableDescriptor
+from pyflink.table.catalog import Catalog
 
 from inlong_metrics import flink
+from inlong_metrics.flink._java import Library, sources
 from tests.flink import jobs, sql
 from tests.flink.jobs import labels
 from tests.flink.sql import create, files, insert
 from tests.support.audit_server import AuditServer
+from tests.support.kafka import kafka
 
 COLUMNS = "id BIGINT, name STRING"
 ROWS = [json.dumps({"id": n, "name": "é" * (n % 3)}, ensure_ascii=False) for n in range(300)]
@@ -151,10 +154,10 @@ def test_the_plan_is_that_of_a_job_without_us(tmp_path):
         values = jobs.settings("process") | {"pipeline.jars": jobs.connector_jars()}
         tables = sql.table_environment(values, enabled)
         ours = labels("n", **SKIP) if enabled else {}
-        kafka = {"connector": "kafka", "topic": "t", "properties.bootstrap.servers": "127.0.0.1:1"}
-        kafka |= {"format": "json", "scan.startup.mode": "earliest-offset"}
+        topic = {"connector": "kafka", "topic": "t", "properties.bootstrap.servers": "127.0.0.1:1"}
+        topic |= {"format": "json", "scan.startup.mode": "earliest-offset"}
         timed = "ts TIMESTAMP_LTZ(3) METADATA FROM 'timestamp', WATERMARK FOR ts AS ts"
-        create(tables, "topic", f"{COLUMNS}, {timed}", kafka | ours)
+        create(tables, "topic", f"{COLUMNS}, {timed}", topic | ours)
         create(tables, "parts", f"{COLUMNS}, part INT", files(tmp_path, "csv", **ours))
         create(tables, "`out`", "id BIGINT", NOWHERE | ours)
         query = "(SELECT id FROM parts WHERE part = 1 LIMIT 5) UNION ALL SELECT id FROM topic"
@@ -163,6 +166,82 @@ def test_the_plan_is_that_of_a_job_without_us(tmp_path):
         )
     assert plans[0] == plans[1]
     assert all(text in plans[0] for text in ("project=[", "filter=[", "watermark=[", "Reused"))
+
+
+def test_kafka_messages_in_csv_with_keys_and_tombstones(tmp_path):
+    values = jobs.settings("process", 1) | {"pipeline.jars": jobs.connector_jars()}
+    tables = sql.table_environment(values)
+    messages = [("1", "1,a"), ("x", "2,b"), ("3", "x,c"), ("4", '4,"é,"'), ("1", None), ("x", None)]
+    with kafka(tmp_path) as broker:
+        broker.create("users", partitions=1)
+        for key, value in messages:
+            broker.write("users", [value], key=key)
+        options = {
+            "connector": "upsert-kafka",
+            "topic": "users",
+            "properties.bootstrap.servers": broker.address,
+            "scan.bounded.mode": "latest-offset",
+            **dict.fromkeys(["key.format", "value.format"], "csv"),
+        }
+        options |= labels("in") | kept_in(tmp_path / "dirty")
+        create(tables, "users", f"{COLUMNS}, PRIMARY KEY (id) NOT ENFORCED", options)
+        create(tables, "nowhere", COLUMNS, NOWHERE)
+        result = insert(tables, "nowhere SELECT * FROM users")
+        names = ("numRecordsIn", "numDeleteDMLRecords", "numBytesIn", "dirtyRecordsOut")
+        assert shown(result, "in", *names) == [3, 1, 10, 3]
+    kept = map(json.loads, (tmp_path / "dirty").read_text().splitlines())
+    assert [(record["type"], base64.b64decode(record["data"])) for record in kept] == [
+        ("KeyDeserializeError", b"x"),
+        ("DeserializeError", b"x,c"),
+        ("KeyDeserializeError", b"x"),
+    ]
+
+
+def test_a_batch_join_and_the_estimate_of_nested_rows(tmp_path):
+    tables = sql.table_environment(jobs.settings("process") | {"execution.runtime-mode": "batch"})
+    jobs.write_lines(tmp_path / "lines", ROWS)
+    for name in ("a", "b"):
+        create(tables, name, COLUMNS, files(tmp_path, **labels(name)))
+    columns = "list ARRAY<BIGINT>, tags MAP<INT, INT>, pair ROW<n BIGINT, s STRING>, bits BYTES"
+    create(tables, "nested", columns, NOWHERE | labels("out"))
+    row = "ARRAY[a.id, 1, 2], MAP[1, 2], ROW(b.id, '😀'), X'0102'"
+    result = insert(tables, f"nested SELECT {row} FROM a JOIN b ON a.id = b.id")
+    assert shown(result, "a", "numRecordsIn") == shown(result, "b", "numRecordsIn") == [300]
+    assert shown(result, "out", "numBytesOut") == [300 * (24 + 16 + 12 + 2)]
+
+
+def test_a_catalog_that_makes_its_own_connectors_is_said_to_be_unmeasured(tables, caplog):
+    source = """package inlong_metrics;
+        import java.util.*;
+        import org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink;
+        import org.apache.flink.table.connector.*;
+        import org.apache.flink.table.connector.sink.*;
+        import org.apache.flink.table.factories.*;
+        public class Lake extends org.apache.flink.table.catalog.GenericInMemoryCatalog
+                implements DynamicTableSinkFactory {
+            public Lake() { super("lake", "db"); }
+            public Optional getFactory() { return Optional.of(this); }
+            public String factoryIdentifier() { return "lake"; }
+            public Set requiredOptions() { return new HashSet(); }
+            public Set optionalOptions() { return new HashSet(); }
+            public DynamicTableSink createDynamicTableSink(DynamicTableFactory.Context context) {
+                return new DynamicTableSink() {
+                    public ChangelogMode getChangelogMode(ChangelogMode mode) { return mode; }
+                    public DynamicTableSink copy() { return this; }
+                    public String asSummaryString() { return "lake"; }
+                    public DynamicTableSink.SinkRuntimeProvider getSinkRuntimeProvider(
+                            DynamicTableSink.Context context) {
+                        return SinkV2Provider.of(new DiscardingSink());
+                    }
+                };
+            }
+        }"""
+    tables.register_catalog("lake", Catalog(Library(sources() | {"Lake.java": source}).new("Lake")))
+    create(tables, "lake.db.labelled", "id INT", labels("out"))
+    create(tables, "lake.db.bare", "id INT", {"bucket": 1})
+    insert(tables, "lake.db.labelled VALUES (1)", "lake.db.bare VALUES (1)").wait()
+    assert "lake.db.labelled is not measured" in caplog.text
+    assert "bare" not in caplog.text
 
 
 def test_a_lookup_join_is_said_to_be_unmeasured(caplog):

@@ -87,6 +87,7 @@ public class Formats {
         }
 
         public void open(DeserializationSchema.InitializationContext context) throws Exception {
+            tally = Tally.find(uid); // A SourceFunction's own thread is older than the tally.
             format.open(context);
         }
 
@@ -110,8 +111,8 @@ public class Formats {
         }
 
         private Held parse(byte[] message, boolean collects) throws IOException {
-            if (tally == null) {
-                tally = Tally.of(uid);
+            if (taskThread == null) {
+                if (tally == null) tally = Tally.of(uid);
                 taskThread = tally.taskThread;
                 keyRejected = hasKey ? tally.keyRejected : new boolean[1];
             }
@@ -205,6 +206,7 @@ public class Formats {
         }
 
         public void open(SerializationSchema.InitializationContext context) throws Exception {
+            tally = Tally.find(uid);
             format.open(context);
         }
 

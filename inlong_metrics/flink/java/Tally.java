@@ -23,6 +23,8 @@ public class Tally implements Serializable {
     /** The tallies of one task. Threads that the task starts, such as fetchers, inherit them. */
     private static final InheritableThreadLocal OF_TASK = new InheritableThreadLocal();
 
+    private static final String OWNER = "thread";
+
     final String uid;
     final Rows rows;
 
@@ -75,16 +77,27 @@ public class Tally implements Serializable {
         kinds = new long[4];
         timings = new int[0];
         minutes = new HashMap();
-        if (OF_TASK.get() == null) OF_TASK.set(Collections.synchronizedMap(new HashMap()));
-        ((Map) OF_TASK.get()).put(uid, this);
+        // Another task may have started the pool thread that started this one.
+        Map tallies = (Map) OF_TASK.get();
+        Long owner = Long.valueOf(taskThread.getId());
+        if (tallies == null || !owner.equals(tallies.get(OWNER))) {
+            OF_TASK.set(tallies = Collections.synchronizedMap(new HashMap()));
+            tallies.put(OWNER, owner);
+        }
+        tallies.put(uid, this);
     }
 
     public void leave() {
         if (OF_TASK.get() != null) ((Map) OF_TASK.get()).remove(uid);
     }
 
+    /** Returns null on a thread that does not belong to a task with this tally. */
+    static Tally find(String uid) {
+        return OF_TASK.get() == null ? null : (Tally) ((Map) OF_TASK.get()).get(uid);
+    }
+
     static Tally of(String uid) {
-        Tally tally = OF_TASK.get() == null ? null : (Tally) ((Map) OF_TASK.get()).get(uid);
+        Tally tally = find(uid);
         if (tally == null) {
             throw new IllegalStateException(
                     uid
