@@ -7,13 +7,8 @@ With --follow the job stays, and Flink's Prometheus reporter serves http://local
 
 import argparse
 import json
-import os
-import sys
-from pathlib import Path
 
-import pyflink
-from pyflink.common import Configuration, Duration, Encoder, Types, WatermarkStrategy
-from pyflink.datastream import StreamExecutionEnvironment
+from pyflink.common import Duration, Encoder, Types, WatermarkStrategy
 from pyflink.datastream.connectors.file_system import FileSink, FileSource, StreamFormat
 
 from inlong_metrics import flink
@@ -27,20 +22,10 @@ def main():
     parser.add_argument("input")
     parser.add_argument("output")
     parser.add_argument("--follow", action="store_true", help="keep running when the input is read")
-    parser.add_argument("--port", default="9249", help="of Flink's Prometheus reporter")
+    parser.add_argument("--port", type=int, default=9249, help="of Flink's Prometheus reporter")
     arguments = parser.parse_args()
 
-    # A cluster loads its plugins folder. The local mini-cluster has to be shown the jar.
-    plugin = next(Path(pyflink.__file__).parent.glob("plugins/metrics-prometheus/*.jar"))
-    os.environ["HADOOP_CLASSPATH"] = str(plugin)
-    config = Configuration()
-    config.set_string(
-        "metrics.reporter.prom.factory.class",
-        "org.apache.flink.metrics.prometheus.PrometheusReporterFactory",
-    )
-    config.set_string("metrics.reporter.prom.port", arguments.port)
-    env = StreamExecutionEnvironment.get_execution_environment(config)
-    env.set_python_executable(sys.executable)
+    env = flink.local_environment(arguments.port)
     env.set_parallelism(2)
     env.enable_checkpointing(1000)
 

@@ -7,13 +7,9 @@ job waits for more files, and Flink's Prometheus reporter serves http://localhos
 """
 
 import argparse
-import os
-import sys
 from pathlib import Path
 
-import pyflink
-from pyflink.common import Configuration
-from pyflink.table import TableEnvironment
+from pyflink.table import StreamTableEnvironment
 
 from inlong_metrics import flink
 
@@ -27,20 +23,12 @@ def main():
     parser.add_argument("input")
     parser.add_argument("output")
     parser.add_argument("--follow", action="store_true", help="keep running when the input is read")
-    parser.add_argument("--port", default="9249", help="of Flink's Prometheus reporter")
+    parser.add_argument("--port", type=int, default=9249, help="of Flink's Prometheus reporter")
     arguments = parser.parse_args()
 
-    plugin = next(Path(pyflink.__file__).parent.glob("plugins/metrics-prometheus/*.jar"))
-    os.environ["HADOOP_CLASSPATH"] = str(plugin)
-    config = Configuration()
-    config.set_string(
-        "metrics.reporter.prom.factory.class",
-        "org.apache.flink.metrics.prometheus.PrometheusReporterFactory",
-    )
-    config.set_string("metrics.reporter.prom.port", arguments.port)
-    config.set_string("python.executable", sys.executable)
-    config.set_string("execution.checkpointing.interval", "1 s")
-    t_env = TableEnvironment.create(config)
+    env = flink.local_environment(arguments.port)
+    env.enable_checkpointing(1000)
+    t_env = StreamTableEnvironment.create(env)
     flink.enable(t_env)
 
     follow = "'source.monitor-interval' = '1 s'," if arguments.follow else ""

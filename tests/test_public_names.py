@@ -16,7 +16,10 @@ from tests.support.helpers import option
 
 pytest.importorskip("pyflink")
 
-PACKAGES = [import_module(f"inlong_metrics{name}") for name in ("", ".reporters", ".flink")]
+PACKAGES = [
+    import_module(f"inlong_metrics{name}")
+    for name in ("", ".reporters", ".flink", ".flink.testing")
+]
 ADAPTERS = {"kafka": "KafkaMetrics", "paimon": "PaimonMetrics", "process": "ProcessMetrics"}
 PUBLIC = {name: getattr(package, name) for package in PACKAGES for name in package.__all__} | {
     name: getattr(import_module(f"inlong_metrics.integrations.{module}"), name)

@@ -90,6 +90,8 @@ def epoch_ms(time: Any, what: str) -> int | None:
         if time.utcoffset() is None:
             raise ValueError(f"{what} has no time zone; give an aware datetime or epoch ms")
         ms: float = round(time.timestamp() * 1_000_000) // 1000
+    elif type(time) is not int and hasattr(time, "to_epoch_milli"):  # PyFlink's Instant.
+        ms = time.to_epoch_milli()
     else:
         ms = checks.number(time, what)
     if not ms < END_OF_TIME_MS:

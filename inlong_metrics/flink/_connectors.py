@@ -13,6 +13,7 @@ from .. import _foreign
 from .._connector import catalog
 from .._core.messages import printable
 from ._jobs import Connector, Jobs
+from ._local import environment_with_reporter
 from ._opening import Options, as_option
 from ._placement import UID_PREFIX
 
@@ -35,6 +36,19 @@ def enable(env: TableEnvironment | StreamExecutionEnvironment) -> None:
             "env must be a TableEnvironment or a StreamExecutionEnvironment, "
             f"not {type(env).__name__}"
         )
+
+
+def local_environment(prometheus_port: int = 9249) -> StreamExecutionEnvironment:
+    """Return an enabled environment whose jobs serve their metrics while they run.
+
+    env = flink.local_environment()  # Then: inlong-metrics top
+
+    Flink's Prometheus reporter listens on all interfaces, and its REST API on the first free
+    loopback port from 8081. Under `flink run` it is the cluster's environment instead.
+    """
+    env = environment_with_reporter(prometheus_port)
+    enable(env)
+    return env
 
 
 def from_source(

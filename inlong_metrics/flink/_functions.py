@@ -1,5 +1,6 @@
 """The PyFlink functions that stages run on the workers."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -31,6 +32,11 @@ ROLES: dict[str, type[ExactlyMetric]] = {
     "cdc": CdcExactlyMetric,
 }
 
+FLUSH_DID_NOT_RUN = (
+    "snapshot_state must be a plain method. As a generator or a coroutine it would never run, and "
+    "it cannot emit records."
+)
+
 
 class Plan(NamedTuple):
     """What a stage needs on the worker. It holds no lock or thread, so it can be pickled."""
@@ -48,7 +54,7 @@ class Stage:
 
     def __init__(self, plan: Plan, function: Any) -> None:
         self._plan = plan
-        self._function = function
+        self.function = function
         self._session: Session | None = None
         self._flush = getattr(function, "snapshot_state", None)
         self.uid = plan.uid
@@ -73,26 +79,39 @@ class Stage:
         return load, (VERSION, __name__, type(self).__name__), self.__dict__
 
     @cached_property
-    def _metric(self) -> ExactlyMetric:
+    def metric(self) -> ExactlyMetric:
         """Made on the worker, when PyFlink first asks for the function's methods or opens it."""
         self._registry = MetricRegistry()
         return self._plan.kind(self._plan.option, self._registry, dirty_sink=self._dirty_sink())
 
     def open(self, context: Any) -> None:
-        setattr(context, ATTACHED, self._metric)
         if self.relaying:
+            self._session = self.new_session()
             address = _foreign.job_parameter(context, self.uid)
             events, values = (Connection.to_companion(self.uid, address) for _ in range(2))
-            self._session = Session(self._registry, self._metric, self._flush, self._abilities)
             self._session.start(events, values)
-        if isinstance(self._function, functions.Function):
-            self._function.open(context)
+        self.open_function(context)
+
+    def new_session(self) -> Session:
+        metric, flush = self.metric, self._flush and self._run_flush
+        return Session(self._registry, metric, flush, self._abilities)
+
+    def open_function(self, context: Any) -> None:
+        setattr(context, ATTACHED, self.metric)
+        if isinstance(self.function, functions.Function):
+            self.function.open(context)
 
     def close(self) -> None:
-        if isinstance(self._function, functions.Function):
-            self._function.close()
+        if isinstance(self.function, functions.Function):
+            self.function.close()
         if self._session is not None:
             self._session.deliver_audit()  # In process mode the worker may be stopped next.
+
+    def _run_flush(self, checkpoint_id: int) -> None:
+        result = self.function.snapshot_state(checkpoint_id)
+        # Behind a plain decorator, this could not be seen when the job was built.
+        if inspect.isgenerator(result) or inspect.isasyncgen(result) or inspect.iscoroutine(result):
+            raise TypeError(FLUSH_DID_NOT_RUN)
 
     def _dirty_sink(self) -> DirtySink | None:
         return self._plan.dirty_sink
@@ -123,8 +142,8 @@ class Hook(Stage, functions.ProcessFunction):  # type: ignore[misc]
     @property
     def process_element(self) -> Callable[[Any, Any], Iterable[Any]]:
         """PyFlink reads this once, on the worker."""
-        function, take_dirty = self._function, self._take_dirty
-        probe = self._probe(self._metric.node)
+        function, take_dirty = self.function, self._take_dirty
+        probe = self._probe(self.metric.node)
         if shape_of(function).generator:
             rows_of = wrap(function, probe)
 

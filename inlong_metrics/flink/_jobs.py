@@ -19,6 +19,7 @@ from .._core.version import VERSION
 from ._catalogs import warn_of_catalogs
 from ._functions import ROLES, Plan, Relay
 from ._java import library
+from ._local import warn_of_missing_reporters
 from ._placement import UID_PREFIX
 from ._relay import Abilities
 
@@ -108,6 +109,7 @@ class Jobs:
         if not any(holds or _has_work(connector.option) for connector, _ in uses):
             return
         library().ship_with(configuration)
+        warn_of_missing_reporters(configuration)
         graph = library().new("Graph", stream_graph)
         # Measured uses come first, so that their numbers do not depend on the others.
         uses.sort(key=lambda pair: not _has_work(pair[0].option))

@@ -14,6 +14,7 @@ from .._core.messages import MetricConfigError
 from .._core.version import VERSION
 from .._foreign import java_stream
 from ._java import library
+from ._local import warn_of_missing_reporters
 
 UID_PREFIX = "inlong-metrics:"
 
@@ -46,7 +47,9 @@ class InstrumentedStream(DataStream):  # type: ignore[misc]
     def __init__(self, stream: Any, uid: str, relaying: bool) -> None:
         super().__init__(java_stream(stream))
         self._companion_uid = uid
-        library().ship_with(java_stream(self).getExecutionEnvironment().getConfiguration())
+        configuration = java_stream(self).getExecutionEnvironment().getConfiguration()
+        library().ship_with(configuration)
+        warn_of_missing_reporters(configuration)
         self._operator = library().new("Companion", uid, VERSION, relaying)
         self._place()
 

@@ -76,7 +76,10 @@ class Session:
         Whatever goes wrong fails the task. If that event has no reply, the next values and every
         later reply say so, which keeps any checkpoint from completing without the lost counts.
         """
-        reply = self._unreported_failure or self._handle(event)
+        try:
+            reply = self._unreported_failure or self.handle(event)
+        except BaseException:
+            reply = self._failure()
         if event.type not in _WITHOUT_REPLY:
             return reply
         if reply.type == "failed":
@@ -84,16 +87,14 @@ class Session:
             self._send_now.set()
         return None
 
-    def _handle(self, event: Message) -> Message:
-        try:
-            if event.version != VERSION:
-                raise ValueError(f"a frame of inlong-metrics {event.version} came to {VERSION}")
-            if event.type not in self._handlers:
-                raise ValueError(f"the event {event.type!r} is not known")
-            reply = self._handlers[event.type](event) or _DONE
-            return reply._replace(fields=self._totals()) if self._input_ended else reply
-        except BaseException:
-            return self._failure()
+    def handle(self, event: Message) -> Message:
+        """Return the reply to one event, or raise."""
+        if event.version != VERSION:
+            raise ValueError(f"a frame of inlong-metrics {event.version} came to {VERSION}")
+        if event.type not in self._handlers:
+            raise ValueError(f"the event {event.type!r} is not known")
+        reply = self._handlers[event.type](event) or _DONE
+        return reply._replace(fields=self._totals()) if self._input_ended else reply
 
     def current_values(self) -> list[Message]:
         """Return what has changed since the last call. Without checkpoints, also commit audit."""

@@ -9,10 +9,10 @@ from pyflink.datastream import functions as pyflink_functions
 
 from .. import _foreign
 from .._connector.dirty_record import DirtySink
-from .._connector.hooks.probes import EmitProbe, ReadProbe, time_reader
+from .._connector.hooks.probes import EmitProbe, ReadProbe, check_extractor
 from .._connector.hooks.signatures import shape_of
 from .._connector.parts.dirty import check_destination
-from .._core.messages import bad_option
+from .._core.messages import bad_option, logger
 from . import _functions as functions
 from ._opening import Options, as_option
 from ._placement import UID_PREFIX, InstrumentedStream, check_can_attach
@@ -31,6 +31,8 @@ def deserialize(
     options: Options,
     *,
     output_type: Any = None,
+    size: Callable[[Any], int] | None = None,
+    rows: Callable[[Any], int] | None = None,
     event_time: Callable[[Any], Any] | None = None,
     uid: str | None = None,
     dirty_tag: Any = None,
@@ -38,14 +40,13 @@ def deserialize(
 ) -> DataStream:
     """Map raw records through `fn`, with a source's metrics. A generator gives several rows.
 
-    `event_time` is given each result. `uid` names the metric state in savepoints; by default it
-    comes from the role and nodeId. With a `dirty_tag`, an OutputTag of strings, dirty records are
-    in `result.get_side_output(dirty_tag)` as JSON.
+    `size` gives the bytes of a raw record. `rows` and `event_time` are given each result. `uid`
+    names the metric state in savepoints; by default it comes from the role and nodeId. With a
+    `dirty_tag`, an OutputTag of strings, dirty records are in `result.get_side_output(dirty_tag)`
+    as JSON.
     """
-    plan = _plan("source", options, uid, dirty_sink, dirty_tag)
-    generator = _is_generator(fn, event_time)
-    probe = partial(ReadProbe, generator=generator, size=None, rows=None, event_time=event_time)
-    stage = functions.Hook(plan, fn, probe, dirty_tag)
+    plan = make_plan("source", options, uid, dirty_sink, dirty_tag)
+    stage = _hook(plan, fn, dirty_tag, event_time=event_time, size=size, rows=rows)
     return _attach(stream, stage, "process", output_type, uid, dirty_tag).name("Deserialize")
 
 
@@ -64,9 +65,8 @@ def serialize(
 
     `event_time` is given each record before it is serialized. The rest is as in `deserialize`.
     """
-    plan = _plan("sink", options, uid, dirty_sink, dirty_tag)
-    probe = partial(EmitProbe, generator=_is_generator(fn, event_time), event_time=event_time)
-    stage = functions.Hook(plan, fn, probe, dirty_tag)
+    plan = make_plan("sink", options, uid, dirty_sink, dirty_tag)
+    stage = _hook(plan, fn, dirty_tag, event_time=event_time)
     return _attach(stream, stage, "process", output_type, uid, dirty_tag).name("Serialize")
 
 
@@ -85,18 +85,31 @@ def instrument(
     `role` is "source", "sink" or "cdc". In `open()`, the function gets its metric from
     `flink.source_metric`, `sink_metric` or `cdc_metric`, with the same options. If it defines
     `snapshot_state(checkpoint_id)`, that runs at each barrier and at the end of input.
+    A lambda or plain function is a map whose records are counted, as in `deserialize` for a source
+    and `serialize` for a sink.
     """
-    plan = _plan(role, options, uid, dirty_sink, None)
+    stage, method = stage_for(make_plan(role, options, uid, dirty_sink, None), function)
+    return _attach(stream, stage, method, output_type, uid, None)
+
+
+def stage_for(plan: functions.Plan, function: Any) -> tuple[functions.Stage, str]:
+    """Return the stage that runs a user's function, and the stream's method that applies it."""
     for base, stage, method in _FUNCTIONS:
         if isinstance(function, base):
-            return _attach(stream, stage(plan, function), method, output_type, uid, None)
+            _check_checkpoint_methods(function)
+            return stage(plan, function), method
+    if callable(function) and not isinstance(function, type):
+        return _hook(plan, function, None), "process"
+    given = (
+        f"the class {function.__name__}" if isinstance(function, type) else type(function).__name__
+    )
     raise TypeError(
-        "function must be a MapFunction, FlatMapFunction, ProcessFunction or "
-        f"KeyedProcessFunction, not {type(function).__name__}"
+        "function must be a plain function, or an instance of MapFunction, FlatMapFunction, "
+        f"ProcessFunction or KeyedProcessFunction, not {given}"
     )
 
 
-def _plan(
+def make_plan(
     role: str, options: Options, uid: str | None, dirty_sink: DirtySink | None, dirty_tag: Any
 ) -> functions.Plan:
     if role not in functions.ROLES:
@@ -110,12 +123,32 @@ def _plan(
     return functions.Plan(functions.ROLES[role], option, UID_PREFIX + name, dirty_sink)
 
 
-def _is_generator(fn: Any, event_time: Any) -> bool:
+def _hook(plan: functions.Plan, fn: Any, dirty_tag: Any, **extractors: Any) -> functions.Hook:
     """Also refuses, while the job is built, what could only fail on a worker."""
     if not callable(fn) or shape_of(fn).asynchronous:
         raise TypeError("fn must be a plain or generator function; for a class, see instrument")
-    time_reader(event_time)
-    return shape_of(fn).generator
+    for name, extractor in extractors.items():
+        if extractor is not None:
+            check_extractor(name, extractor)
+    kind = EmitProbe if plan.kind is functions.ROLES["sink"] else ReadProbe
+    probe = partial(kind, generator=shape_of(fn).generator, **extractors)
+    return functions.Hook(plan, fn, probe, dirty_tag)
+
+
+def _check_checkpoint_methods(function: Any) -> None:
+    name = type(function).__name__
+    if (flush := getattr(function, "snapshot_state", None)) is not None:
+        shape = shape_of(flush)
+        if shape.generator or shape.asynchronous:
+            raise TypeError(f"{name}.{functions.FLUSH_DID_NOT_RUN}")
+    for method in ("initialize_state", "notify_checkpoint_complete", "notify_checkpoint_aborted"):
+        if hasattr(function, method):
+            logger.warning(
+                "Nothing calls %s.%s: of Java's checkpoint methods, a Python function gets only "
+                "snapshot_state.",
+                name,
+                method,
+            )
 
 
 def _attach(

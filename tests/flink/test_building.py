@@ -77,7 +77,9 @@ def test_mistakes_fail_when_the_job_is_built(env):
         with pytest.raises(MetricConfigError, match=message):
             build()
     with pytest.raises(TypeError, match="MapFunction"):
-        flink.instrument(rows, json.dumps, {}, role="sink")
+        flink.instrument(rows, jobs.Troublemaker, {}, role="sink")
+    with pytest.raises(TypeError, match="size= must be a function"):
+        flink.deserialize(lines, json.loads, labels("x"), size=39)
 
 
 def test_rows_have_javas_size_and_their_own_kind(registry):

@@ -46,7 +46,12 @@ def test_prometheus_finds_the_files_lines_and_bytes_under_inlongs_names(tmp_path
 
 def test_the_sql_example(tmp_path, orders):
     done = run_python(
-        ROOT / "examples" / "flink_sql.py", orders, tmp_path / "it's out", timeout=120
+        ROOT / "examples" / "flink_sql.py",
+        orders,
+        tmp_path / "it's out",
+        "--port",
+        free_port(),
+        timeout=120,
     )
     assert "5000 read, 1 skipped, 5000 written" in done.stdout
     assert len(jobs.lines_in(tmp_path / "it's out")) == 5000

@@ -125,9 +125,9 @@ class ReadProbe(SkippingProbe[int]):
         self,
         node: Node,
         generator: bool,
-        size: Extractor | None,
-        rows: Extractor | None,
-        event_time: Extractor | None,
+        size: Extractor | None = None,
+        rows: Extractor | None = None,
+        event_time: Extractor | None = None,
     ) -> None:
         super().__init__(node, node.timer, node.errors, DirtyType.DESERIALIZE_ERROR)
         self.counts = True
@@ -165,7 +165,7 @@ class EmitProbe(SkippingProbe[int | None]):
     The bytes are the result's, and the data time is the record's.
     """
 
-    def __init__(self, node: Node, generator: bool, event_time: Extractor | None) -> None:
+    def __init__(self, node: Node, generator: bool, event_time: Extractor | None = None) -> None:
         super().__init__(node, node.timer, node.errors, DirtyType.SERIALIZE_ERROR)
         self.counts = True
         self._time_of = time_reader(event_time)
@@ -260,9 +260,7 @@ class _Guard:
     def __init__(
         self, name: str, extract: Extractor, check: Callable[[Any, str], Any], usual: Extractor
     ) -> None:
-        if not callable(extract):
-            given = type(extract).__name__
-            raise TypeError(f"{name}= must be a function of the record, not {given}")
+        check_extractor(name, extract)
         self._name = name
         self._extract = extract
         self._check = check
@@ -284,6 +282,11 @@ class _Guard:
         message = "%s= %s. Such records are counted as if it had not been given."
         self._warn(self._name, message, self._name, cause)
         return self._usual(record)
+
+
+def check_extractor(name: str, extract: object) -> None:
+    if not callable(extract):
+        raise TypeError(f"{name}= must be a function of the record, not {type(extract).__name__}")
 
 
 def time_reader(event_time: Extractor | None) -> Callable[[Any], int | None] | None:
