@@ -24,6 +24,7 @@ from ._placement import UID_PREFIX
 from ._relay import Abilities
 
 _MODULE = "inlong-metrics"
+_UTC = "Z"
 # Java keeps each of these alive for as long as its environment, but cannot hand it back.
 _by_name: "WeakValueDictionary[str, Jobs]" = WeakValueDictionary()
 
@@ -38,6 +39,9 @@ class Connector(NamedTuple):
     table: str | None = None
     """The name of a table that has one."""
     time_column: str | None = None
+    zone: str = _UTC
+    local_watermarks: bool | None = False
+    """Whether its watermarks are local times, as those of a TIMESTAMP are. None if not known."""
 
 
 class Jobs:
@@ -51,6 +55,7 @@ class Jobs:
         self.marks = library().new("Marks")
         self._connectors: list[Connector] = []
         self._table_environments: list[Any] = []
+        self._local_watermarks: set[bool] = set()
 
     @classmethod
     def of(cls, java_env: Any) -> "Jobs":
@@ -94,9 +99,12 @@ class Jobs:
         role, name, options = fields["role"], fields["name"], fields["options"]
         table = None if name.startswith("*anonymous") else name
         option = MetricOption.from_options(options)
-        connector = Connector(
-            role, option, f"The table {printable(name)}", True, table, fields["timeColumn"]
-        )
+        zone, local = fields["zone"], fields["localWatermarks"]
+        if role == "source" and local is not None:
+            self._local_watermarks.add(local and zone != _UTC)
+        described = f"The table {printable(name)}"
+        time_column = fields["timeColumn"]
+        connector = Connector(role, option, described, True, table, time_column, zone, bool(local))
         # A table that has no labels now may have had them in the savepoint.
         number = self.number(connector) if _has_work(option) or fields["restoring"] else None
         return {"keys": list(filter(is_ours, options)), "number": number}
@@ -114,6 +122,12 @@ class Jobs:
         # Measured uses come first, so that their numbers do not depend on the others.
         uses.sort(key=lambda pair: not _has_work(pair[0].option))
         for (connector, use), uid in zip(uses, _state_uids(uses, graph), strict=True):
+            if connector.is_table and connector.role == "sink":
+                # Its watermarks come from the sources, and mean nothing if those differ in kind.
+                kinds = self._local_watermarks
+                connector = connector._replace(
+                    local_watermarks=any(kinds) if len(kinds) < 2 else None
+                )
             if _has_work(connector.option):
                 _measure(graph, uid, connector, use, stream_graph, configuration)
             elif holds:
@@ -161,7 +175,9 @@ def _measure(
     _say_what_is_missing(connector, abilities, skips)
     if has_format:
         formats.measure(uid)
-    tally = library().new("Tally", uid, use.rows(connector.time_column))
+    rows = use.rows(connector.time_column)
+    rows.inZone(connector.zone, connector.local_watermarks)
+    tally = library().new("Tally", uid, rows)
     keeps = bool(option.dirty and option.dirty.side_output)
     tally.configure(has_format, option.audit is not None, skips, keeps)
     function = Relay(Plan(ROLES[connector.role], option, uid, None), abilities)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .._connector import catalog
 from .._connector.dirty_record import DirtyType
 from .._connector.node import Node
-from .._connector.records import END_OF_TIME_MS, RowKind
+from .._connector.records import RowKind
 from .._core.distribution import of_counts
 from .._core.reading import Spec
 
@@ -52,12 +52,10 @@ class Times:
 
     def update(self, report: Fields) -> None:
         is_source = self._node.role is catalog.SOURCE
-        # Flink's watermark is the least long at first, and the greatest once the input has ended.
-        watermark = report.get("watermark") or 0
-        self._watermark = watermark if 0 < watermark < END_OF_TIME_MS else None
+        self._watermark = report.get("watermark") or None
         if self._watermark is not None:
             self._offer(catalog.WATERMARK_LAG, self._watermark_lag)
-        if 0 < (data_time := report.get("dataTime", 0)) < END_OF_TIME_MS:
+        if data_time := report.get("dataTime"):
             lag = catalog.EMIT_LAG if is_source else catalog.END_TO_END_LAG
             self._known[lag] = float(report["passedAt"] - data_time)
             self._known[catalog.DATA_TIME] = data_time

@@ -8,11 +8,12 @@ import pytest
 
 pytest.importorskip("pyflink")
 from pyflink.common import Row, Types
+from pyflink.java_gateway import get_gateway
 from pyflink.table import DataTypes, Schema, StreamTableEnvironment, TableDescriptor
 from pyflink.table.catalog import Catalog
 
 from inlong_metrics import flink
-from inlong_metrics.flink._java import Library, sources
+from inlong_metrics.flink._java import Library, library, sources
 from tests.flink import jobs, sql
 from tests.flink.jobs import labels
 from tests.flink.sql import create, files, insert
@@ -286,6 +287,13 @@ def test_without_dirty_ignore_a_bad_message_fails_the_job(tables, tmp_path):
         flink.totals(insert(tables, "nowhere SELECT * FROM lines"))
 
 
+def test_an_outage_is_not_a_dirty_record():
+    java, formats = get_gateway().jvm.java, library().new("Formats", None, True)
+    causes = (java.net.ConnectException, java.lang.OutOfMemoryError, java.io.EOFException)
+    blamed = [formats.blamesMessage(java.io.IOException("failed", cause())) for cause in causes]
+    assert blamed == [False, False, True]
+
+
 def test_a_sink_skips_and_keeps_a_row_that_its_format_rejects(tables, tmp_path):
     columns = "id BIGINT, tags MAP<STRING, INT>"
     options = labels("out") | kept_in(tmp_path / "dirty")
@@ -299,12 +307,15 @@ def test_a_sink_skips_and_keeps_a_row_that_its_format_rejects(tables, tmp_path):
     assert json.loads(kept["data"]) == {"id": 2, "tags": [[None], [7]]}
 
 
-def test_lags_come_from_the_time_column_and_from_watermarks(tmp_path):
-    values = jobs.settings("process", 1)
+@pytest.mark.parametrize(
+    ("kind", "hours", "suffix"), [("TIMESTAMP_LTZ", 0, "Z"), ("TIMESTAMP", 8, "")]
+)
+def test_lags_come_from_the_time_column_and_from_watermarks(kind, hours, suffix, tmp_path):
+    values = jobs.settings("process", 1) | {"table.local-time-zone": "Asia/Shanghai"}
     tables = sql.table_environment(values)
-    hour_ago = time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(time.time() - 3600))
+    hour_ago = time.strftime(f"%F %T{suffix}", time.gmtime(time.time() + (hours - 1) * 3600))
     jobs.write_lines(tmp_path / "in" / "lines", [json.dumps({"id": 1, "ts": hour_ago})])
-    columns = "id BIGINT, ts TIMESTAMP_LTZ(3), WATERMARK FOR ts AS ts - INTERVAL '1' HOUR"
+    columns = f"id BIGINT, ts {kind}(3), WATERMARK FOR ts AS ts - INTERVAL '1' HOUR"
     watched = {"source.monitor-interval": "1 s", **labels("in")}
     create(tables, "lines", columns, files(tmp_path / "in", **watched))
     create(tables, "timed", columns, NOWHERE | labels("timed"))
@@ -312,11 +323,11 @@ def test_lags_come_from_the_time_column_and_from_watermarks(tmp_path):
     inserts = ("timed SELECT * FROM lines", "untimed SELECT id FROM lines")
     with jobs.running(values, lambda: insert(tables, *inserts).get_job_client()) as job:
 
-        def hours(name, node):
-            return [round(lag / 3_600_000, 1) for lag in job.by_subtask(name, node)]
+        def lag(name, node):
+            return [round(ms / 3_600_000, 1) for ms in job.by_subtask(name, node)]
 
-        jobs.eventually(lambda: hours("currentEndToEndLag", "untimed") == [2], timeout=60)
-        jobs.eventually(lambda: hours("watermarkLag", "in") == [2])
-        assert hours("currentEmitEventTimeLag", "in") == hours("currentEndToEndLag", "timed") == [1]
-        assert hours("currentFetchEventTimeLag", "in") == []
+        jobs.eventually(lambda: lag("currentEndToEndLag", "untimed") == [2], timeout=60)
+        jobs.eventually(lambda: lag("watermarkLag", "in") == [2])
+        assert lag("currentEmitEventTimeLag", "in") == lag("currentEndToEndLag", "timed") == [1]
+        assert lag("currentFetchEventTimeLag", "in") == []
         assert job.by_subtask("deserializeTimeLag")[0] > 0

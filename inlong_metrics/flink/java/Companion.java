@@ -196,13 +196,10 @@ public class Companion extends AbstractStreamOperator
     /** Runs on the task's thread, between two records. */
     private void report() throws Exception {
         if (tally.awaitsEndOfSplit()) tally.countEndedSplits(unfinishedSplits());
-        Message counts =
-                tally.report()
-                        .with(
-                                "watermark",
-                                watermarks == null
-                                        ? (Object) watermark
-                                        : Internals.gauge(watermarks, "currentOutputWatermark"));
+        if (watermarks != null) {
+            watermark = ((Long) Internals.gauge(watermarks, "currentOutputWatermark")).longValue();
+        }
+        Message counts = tally.report().with("watermark", tally.rows.timeOfWatermark(watermark));
         for (String name : FIGURES) {
             try {
                 Object figure = Internals.gauge(connector, name);

@@ -59,6 +59,18 @@ public class Formats {
         }
     }
 
+    /** An outage of a schema registry, say, is no fault of the message, which must not be lost. */
+    public static boolean blamesMessage(Throwable error) {
+        for (Throwable cause = error; cause != null; cause = cause.getCause()) {
+            String name = cause.getClass().getName();
+            boolean network = cause instanceof IOException && name.matches("javax?\\.net\\..*");
+            if (network || cause instanceof OutOfMemoryError || cause instanceof LinkageError) {
+                return false;
+            }
+        }
+        return true;
+    }
+
     private static boolean isKey(Internals.Slot slot) {
         return slot.name().startsWith("key");
     }
@@ -155,6 +167,7 @@ public class Formats {
         }
 
         private boolean setAside(byte[] message, Exception error) throws IOException {
+            if (!blamesMessage(error)) return false;
             int size = message == null ? 0 : message.length;
             LineReader reader = (LineReader) LineReader.RUNNING.get();
             if (tally.onTaskThread()) {
@@ -217,7 +230,8 @@ public class Formats {
             try {
                 message = format.serialize(row);
             } catch (RuntimeException error) {
-                tally.rejection = error; // The tap counts it, as it knows the whole row.
+                // The tap counts it, as it knows the whole row.
+                if (blamesMessage(error)) tally.rejection = error;
                 throw error;
             }
             if (isKey) return message;

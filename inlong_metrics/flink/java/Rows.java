@@ -14,6 +14,7 @@ import org.apache.flink.types.Row;
 public class Rows implements Serializable {
     private static final long serialVersionUID = 1L;
     private static final int OTHER_BYTES = 8;
+    private static final long YEAR_10000 = 253402300800000L;
 
     /** Null for a stream that is not a table's. */
     private final RowType type;
@@ -22,6 +23,11 @@ public class Rows implements Serializable {
     private final Rows[] nestedRows;
     private int timeField = -1;
     private int timePrecision;
+    private boolean timeIsLocal;
+    private TimeZone zone = TimeZone.getTimeZone("UTC");
+
+    /** Whether watermarks are local times, as those of a TIMESTAMP column are. Null if not known. */
+    private Boolean watermarksAreLocal = Boolean.FALSE;
 
     /** `timeColumn` stands in for missing record timestamps, as a rowtime attribute does. */
     public Rows(RowType type, String timeColumn) {
@@ -38,9 +44,16 @@ public class Rows implements Serializable {
             if (of.is(LogicalTypeFamily.TIMESTAMP) && (named || isRowtime(of))) {
                 timeField = field;
                 timePrecision = LogicalTypeChecks.getPrecision(of);
+                timeIsLocal = of instanceof TimestampType;
             }
         }
         variableFields = Arrays.copyOf(variable, variables);
+    }
+
+    /** A TIMESTAMP has no zone. Flink reads it in the session's when it needs an instant. */
+    public void inZone(String id, Boolean watermarksAreLocal) {
+        zone = TimeZone.getTimeZone(java.time.ZoneId.of(id));
+        this.watermarksAreLocal = watermarksAreLocal;
     }
 
     private static boolean isVariable(LogicalType of) {
@@ -66,12 +79,23 @@ public class Rows implements Serializable {
 
     /** Returns epoch milliseconds, or 0 or less if the record has no time. */
     long timeOf(StreamRecord record) {
-        if (timeField >= 0) {
+        long time = record.hasTimestamp() ? record.getTimestamp() : 0L;
+        if (timeField >= 0 && !((RowData) record.getValue()).isNullAt(timeField)) {
             RowData row = (RowData) record.getValue();
-            if (!row.isNullAt(timeField))
-                return row.getTimestamp(timeField, timePrecision).getMillisecond();
+            time = row.getTimestamp(timeField, timePrecision).getMillisecond();
+            if (timeIsLocal) time = fromLocal(time);
         }
-        return record.hasTimestamp() ? record.getTimestamp() : 0L;
+        return time < YEAR_10000 ? time : 0L;
+    }
+
+    /** Returns epoch milliseconds, or 0 before the first watermark and after the last. */
+    long timeOfWatermark(long watermark) {
+        if (watermarksAreLocal == null || watermark <= 0L || watermark >= YEAR_10000) return 0L;
+        return watermarksAreLocal.booleanValue() ? fromLocal(watermark) : watermark;
+    }
+
+    private long fromLocal(long time) {
+        return time - zone.getOffset(time - zone.getRawOffset());
     }
 
     /** docs/sql-and-java-connectors.md defines this estimate. */

@@ -1,17 +1,20 @@
 package inlong_metrics;
 
 import java.lang.reflect.*;
+import java.time.ZoneId;
 import java.util.*;
 import java.util.function.Function;
 import org.apache.flink.api.dag.Transformation;
 import org.apache.flink.streaming.api.datastream.*;
 import org.apache.flink.table.api.ValidationException;
+import org.apache.flink.table.api.config.TableConfigOptions;
 import org.apache.flink.table.catalog.*;
 import org.apache.flink.table.connector.sink.DynamicTableSink;
 import org.apache.flink.table.connector.source.DynamicTableSource;
 import org.apache.flink.table.factories.*;
 import org.apache.flink.table.module.ModuleManager;
 import org.apache.flink.table.types.DataType;
+import org.apache.flink.table.types.logical.TimestampType;
 
 /**
  * A module, which the planner asks for each table's connector. It takes out our keys,
@@ -69,7 +72,11 @@ public class Tables
                                 .with("name", name.asSummaryString())
                                 .with("options", table.getOptions())
                                 .with("restoring", Planning.restores(context.getConfiguration()))
-                                .with("timeColumn", timeColumnOf(table.getResolvedSchema())));
+                                .with("timeColumn", timeColumnOf(table.getResolvedSchema()))
+                                .with("zone", zoneOf(context))
+                                .with(
+                                        "localWatermarks",
+                                        hasLocalWatermarks(table.getResolvedSchema())));
         List ours = (List) answer.get("keys");
         if (!ours.isEmpty()) table = table.copy(without(table.getOptions(), ours));
         Map more = without(context.getEnrichmentOptions(), ours);
@@ -120,6 +127,21 @@ public class Tables
             if (key.equals("timestamp")) return column.getName();
         }
         return null;
+    }
+
+    /** Returns null for a table without watermarks. */
+    private static Boolean hasLocalWatermarks(ResolvedSchema schema) {
+        for (Object watermark : schema.getWatermarkSpecs()) {
+            DataType type =
+                    ((WatermarkSpec) watermark).getWatermarkExpression().getOutputDataType();
+            return Boolean.valueOf(type.getLogicalType() instanceof TimestampType);
+        }
+        return null;
+    }
+
+    private static String zoneOf(DynamicTableFactory.Context context) {
+        String id = (String) context.getConfiguration().get(TableConfigOptions.LOCAL_TIME_ZONE);
+        return (id.equals("default") ? ZoneId.systemDefault() : ZoneId.of(id)).normalized().getId();
     }
 
     private Object otherModules(final boolean reads) {
