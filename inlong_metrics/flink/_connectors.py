@@ -1,6 +1,7 @@
 """Measures PyFlink's own connectors, which are Java, without sending a record to Python."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from pyflink.datastream import DataStream, SinkFunction, SourceFunction, StreamExecutionEnvironment
@@ -110,11 +111,7 @@ def totals(result: Any, **labels: str) -> dict[str, int]:
     if not hasattr(result, "get_all_accumulator_results"):
         given = type(result).__name__
         raise TypeError(f"result must be a JobExecutionResult or a TableResult, not {given}")
-    subtasks = [
-        json.loads(documents[0])
-        for name, documents in result.get_all_accumulator_results().items()
-        if name.startswith(UID_PREFIX)
-    ]
+    subtasks = _last_attempts(result.get_all_accumulator_results())
     wanted = {key: str(value) for key, value in labels.items()}
     counts: dict[str, list[int]] = {}
     for subtask in subtasks:
@@ -125,6 +122,17 @@ def totals(result: Any, **labels: str) -> dict[str, int]:
         known = sorted({"&".join(map("=".join, s["labels"].items())) for s in subtasks})
         raise LookupError(f"no node has the labels {wanted}; the job has {known or 'none'}")
     return {name: catalog.merge_of(name)(values) for name, values in counts.items()}
+
+
+def _last_attempts(accumulators: Mapping[str, Any]) -> list[Any]:
+    """Return each subtask's totals. An accumulator is named by a subtask and an attempt."""
+    attempts = sorted(
+        (int(attempt), subtask, documents[0])
+        for name, documents in accumulators.items()
+        if name.startswith(UID_PREFIX)
+        for subtask, attempt in [name.rsplit(" ", 1)]
+    )
+    return [*{subtask: json.loads(document) for _, subtask, document in attempts}.values()]
 
 
 def _copy(connector: Any) -> Any:

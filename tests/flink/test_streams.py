@@ -74,6 +74,35 @@ def test_a_bounded_job_has_totals_and_logs_them(runtime, tmp_path, flink_log):
     assert sum(subtask["numRecordsIn"] for subtask in counters) == 1000
 
 
+def test_totals_are_exact_after_subtasks_have_finished_and_others_fail(tmp_path):
+    values = jobs.settings("process") | jobs.ON_REQUEST | {"python.fn-execution.bundle.size": 10}
+    env = jobs.environment(values | {"execution.checkpointing.interval": "200 ms"})
+    markers = {number: tmp_path / f"crash at {number}" for number in (1500, 1900)}
+    for marker in markers.values():
+        marker.touch()
+
+    def slow_in_one_subtask(number):
+        time.sleep(0.006 * (number > 1000))
+        return 1 // 0 if number in markers and jobs.once(markers[number]) else number
+
+    def numbers(name, last):
+        source = NumberSequenceSource(1, last)
+        return flink.from_source(env, source, NO_WATERMARKS(), name, labels(name), Types.LONG())
+
+    slow = flink.deserialize(
+        numbers("long", 2000), slow_in_one_subtask, labels("stage"), output_type=Types.LONG()
+    )
+    both = slow.union(numbers("short", 50)).rebalance().map(str, Types.STRING())
+    flink.sink_to(both, file_sink(tmp_path / "out"), labels("out"))
+    result = env.execute()
+
+    assert not any(marker.exists() for marker in markers.values())
+    totals = {node: flink.totals(result, nodeId=node) for node in ("long", "stage", "short")}
+    assert [node["numRecordsIn"] for node in totals.values()] == [2000, 2000, 50]
+    assert totals["long"]["numRecordsInForMeter"] < 1000  # The finished half was not read again.
+    assert flink.totals(result)["numRecordsOut"] == len(jobs.lines_in(tmp_path / "out")) == 2050
+
+
 def test_kafka_with_a_schema_and_a_python_stage(tmp_path):
     from pyflink.datastream.connectors import kafka as connector
 

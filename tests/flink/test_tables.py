@@ -238,8 +238,8 @@ def test_a_catalog_that_makes_its_own_connectors_is_said_to_be_unmeasured(tables
             }
         }"""
     tables.register_catalog("lake", Catalog(Library(sources() | {"Lake.java": source}).new("Lake")))
-    create(tables, "lake.db.labelled", "id INT", labels("out"))
-    create(tables, "lake.db.bare", "id INT", {"bucket": 1})
+    create(tables, "lake.db.labelled", "id INT", NOWHERE | labels("out"))
+    create(tables, "lake.db.bare", "id INT", NOWHERE)
     insert(tables, "lake.db.labelled VALUES (1)", "lake.db.bare VALUES (1)").wait()
     assert "lake.db.labelled is not measured" in caplog.text
     assert "bare" not in caplog.text

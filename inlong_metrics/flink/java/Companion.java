@@ -59,7 +59,9 @@ public class Companion extends AbstractStreamOperator
     private transient Mirror mirror;
     private transient StreamOperator connector, watermarks;
     private transient long watermark;
-    private transient ListAccumulator totals;
+    private transient Finished finished;
+    private transient long restoredCheckpoint;
+    private transient String totals;
 
     public Companion(String uid, String version, boolean relaying) {
         this.uid = uid;
@@ -104,6 +106,8 @@ public class Companion extends AbstractStreamOperator
     public void initializeState(StateInitializationContext context) throws Exception {
         super.initializeState(context);
         if (!relaying) return; // Flink saves again whatever it has restored.
+        finished = new Finished(getContainingTask().getEnvironment(), uid);
+        restoredCheckpoint = context.getRestoredCheckpointId().orElse(-1L);
         OperatorStateStore store = context.getOperatorStateStore();
         StringSerializer text = StringSerializer.INSTANCE;
         ownState = store.getListState(new ListStateDescriptor("inlong-metrics", text));
@@ -144,6 +148,7 @@ public class Companion extends AbstractStreamOperator
                                 millis(CheckpointingOptions.CHECKPOINTING_INTERVAL) > 0L)
                         .with("snapshotErrors", SNAPSHOT_ERRORS.getOrDefault(subtask(), 0));
         for (Object saved : (Iterable) ownState.get()) open.states.add(saved);
+        open.states.addAll(finished.statesMissingFrom(restoredCheckpoint));
         if (commonState.contains(COMMON)) open.states.add(commonState.get(COMMON));
         call(open, REPLY_MILLIS);
         getProcessingTimeService().scheduleWithFixedDelay(this, REPORT_MILLIS, REPORT_MILLIS);
@@ -158,6 +163,12 @@ public class Companion extends AbstractStreamOperator
         List states = call(snapshot, hookMillis()).states;
         ownState.update(states.subList(0, 1));
         commonState.put(COMMON, states.get(1));
+        if (totals == null) return;
+        try {
+            finished.keep(context.getCheckpointId(), states.get(0), totals);
+        } catch (IOException tooLarge) {
+            LOG.warn(uid + ": a failure of the job may lose this subtask's totals", tooLarge);
+        }
     }
 
     public void notifyCheckpointComplete(long id) throws Exception {
@@ -178,6 +189,8 @@ public class Companion extends AbstractStreamOperator
         report();
         boolean follows = Internals.takesLastCheckpoint(getContainingTask());
         call(new Message("finish").with("checkpointFollows", follows), hookMillis());
+        Map unclaimed = finished.unclaimedTotals();
+        for (Object name : unclaimed.keySet()) publish((String) name, unclaimed.get(name));
     }
 
     public void onProcessingTime(long time) throws Exception {
@@ -186,7 +199,7 @@ public class Companion extends AbstractStreamOperator
 
     public void close() throws Exception {
         tally.leave();
-        if (totals != null) LOG.info(uid + " ended with " + totals.getLocalValue().get(0));
+        if (totals != null) LOG.info(uid + " ended with " + totals);
         if (listener != null) listener.close();
         if (events != null) events.close();
         if (mirror != null) mirror.close();
@@ -224,18 +237,20 @@ public class Companion extends AbstractStreamOperator
         Message reply = events.request(request, millis);
         if (reply.is("failed")) SNAPSHOT_ERRORS.put(subtask(), reply.get("snapshotErrors"));
         events.expect(reply, "done");
-        if (reply.get("totals") != null) keepTotals((String) reply.get("totals"));
+        if (reply.get("totals") != null) {
+            publish(finished.name(), totals = (String) reply.get("totals"));
+        }
         return reply;
     }
 
     /** Accumulators outlive the job, in its result. Only a subtask's last attempt counts there. */
-    private void keepTotals(String document) {
-        if (totals == null) {
-            int index = getRuntimeContext().getTaskInfo().getIndexOfThisSubtask();
-            getRuntimeContext().addAccumulator(uid + " " + index, totals = new ListAccumulator());
+    private void publish(String name, Object document) {
+        ListAccumulator accumulator = (ListAccumulator) getRuntimeContext().getAccumulator(name);
+        if (accumulator == null) {
+            getRuntimeContext().addAccumulator(name, accumulator = new ListAccumulator());
         }
-        totals.resetLocal();
-        totals.add(document);
+        accumulator.resetLocal();
+        accumulator.add(document);
     }
 
     /** How long to wait for an event that runs the user's own code. */
