@@ -1,7 +1,6 @@
 """The functions of the benchmark's PyFlink job."""
 
 import time
-from pathlib import Path
 
 from pyflink.datastream import MapFunction
 from pyflink.table.udf import ScalarFunction
@@ -9,19 +8,9 @@ from pyflink.table.udf import ScalarFunction
 from inlong_metrics import flink
 
 
-class Mark(MapFunction):
-    """The job's map. It notes the time from the first record to the last, without start-up."""
-
-    def __init__(self, path, records):
-        self.path, self.last_id = path, records - 1
-
-    def map(self, order):
-        if order["id"] == 0:
-            self.start = time.perf_counter()
-        elif order["id"] == self.last_id:
-            Path(self.path).write_text(str(time.perf_counter() - self.start))
-        order["checked"] = True
-        return order
+def check(order):
+    order["checked"] = True
+    return order
 
 
 class WithPyFlinkMetrics(MapFunction):

@@ -1,71 +1,51 @@
-"""A million JSON records through deserialize, map and serialize, with checkpoints on."""
+"""JSON lines through deserialize, map and serialize in Python, with checkpoints on."""
 
 import json
-import os
-import sys
-import tempfile
-import time
-from pathlib import Path
 
-from .harness import Case
+from .paused_jobs import PausedJob, orders, throughput_case
 
 COLUMNS = ("other", "floor")
-RECORDS = 1_000_000
 
 
 def cases():
-    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
-    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "orders.jsonl")
-        with path.open("w") as file:
-            for number in range(RECORDS):
-                order = {
-                    "id": number,
-                    "customer": f"c{number % 997}",
-                    "items": [1, 2],
-                    "amount": 9.5,
-                }
-                print(json.dumps(order), file=file)
+    with orders() as folder:
         for mode, target in (("process", 0.97), ("thread", 0.95)):
-            yield Case(
-                f"PyFlink job in {mode} mode, for each record",
-                {
-                    name: lambda mode=mode, how=how: _run(path, mode, how)
-                    for name, how in (("ours", "ours"), ("other", "pyflink"), ("floor", "bare"))
-                },
-                other="PyFlink's own metrics:",
-                targets={"floor": target},
-            )
+            for name, how, other in (
+                ("two stages", "stages", {"other": "pyflink"}),
+                ("enabled, with no metric", "enabled", {}),
+            ):
+                hows = {"ours": how, "floor": "bare", **other}
+                jobs = {who: PausedJob(run, folder, mode, how) for who, how in hows.items()}
+                title = f"PyFlink in {mode} mode, {name}"
+                with throughput_case(title, target, jobs, "PyFlink's own metrics:") as case:
+                    yield case
 
 
-def _run(path, mode, how):
+def run(path, mode, how):
     from pyflink.common import Configuration, Types, WatermarkStrategy
     from pyflink.datastream import StreamExecutionEnvironment
     from pyflink.datastream.connectors.file_system import FileSource, StreamFormat
 
     from inlong_metrics import flink
 
-    from .flink_functions import Mark, WithPyFlinkMetrics
+    from .flink_functions import WithPyFlinkMetrics, check
 
     config = Configuration()
     config.set_string("python.execution-mode", mode)
     env = StreamExecutionEnvironment.get_execution_environment(config)
     env.set_parallelism(1)
     env.enable_checkpointing(1000)
-    files = FileSource.for_record_stream_format(StreamFormat.text_line_format(), str(path)).build()
+    files = FileSource.for_record_stream_format(StreamFormat.text_line_format(), path).build()
     lines = env.from_source(files, WatermarkStrategy.no_watermarks(), "orders")
-    mark = Mark(f"{path}.time", RECORDS)
-    if how == "ours":
-        rows = flink.deserialize(lines, json.loads, {"inlong.metric.labels": "nodeId=in"}).map(mark)
-        flink.serialize(
-            rows, json.dumps, {"inlong.metric.labels": "nodeId=out"}, output_type=Types.STRING()
-        )
+    if how == "stages":
+        rows = flink.deserialize(lines, json.loads, {"inlong.metric.labels": "nodeId=in"})
+        sink = {"inlong.metric.labels": "nodeId=out"}
+        flink.serialize(rows.map(check), json.dumps, sink, output_type=Types.STRING())
     elif how == "pyflink":
-        rows = lines.map(WithPyFlinkMetrics(json.loads, "in")).map(mark)
+        rows = lines.map(WithPyFlinkMetrics(json.loads, "in")).map(check)
         rows.map(WithPyFlinkMetrics(json.dumps, "out"), Types.STRING())
     else:
-        lines.map(json.loads).map(mark).map(json.dumps, Types.STRING())
+        if how == "enabled":
+            flink.enable(env)
+        lines.map(json.loads).map(check).map(json.dumps, Types.STRING())
     env.execute()
-    time.sleep(0.5)  # Lets the mini-cluster go before the next one starts.
-    return float(Path(mark.path).read_text()) / RECORDS * 1e9

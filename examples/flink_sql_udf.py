@@ -1,4 +1,4 @@
-"""A Table UDF with a source's metrics, used from SQL. Its totals restart on failover.
+"""A Table UDF with a source's metrics, used from SQL.
 
 python examples/flink_sql_udf.py
 """
@@ -37,6 +37,7 @@ def register(tables):
 if __name__ == "__main__":
     tables = TableEnvironment.create(EnvironmentSettings.in_streaming_mode())
     tables.get_config().set_python_executable(sys.executable)
+    flink.enable(tables)
     register(tables)
     tables.execute_sql(
         """SELECT amount(line) FROM (VALUES ('{"amount": 42}'), ('not json')) AS orders(line)"""

@@ -108,6 +108,11 @@ class MetricOption:
         """The labels, in the order given."""
         return MappingProxyType(dict(self.label_pairs))
 
+    @property
+    def skips_dirty(self) -> bool:
+        """Whether `dirty.ignore` is set."""
+        return self.dirty is not None and self.dirty.ignore
+
     @classmethod
     def parse(
         cls, labels: str | None, registered_metric: RegisteredMetric | str = RegisteredMetric.ALL

@@ -1,4 +1,4 @@
-"""A loopback connection to the companion operator. docs/companion.md describes the frames."""
+"""A loopback connection to the task's Java side. docs/companion.md describes the frames."""
 
 import json
 import socket
@@ -19,6 +19,17 @@ class Message(NamedTuple):
     """Documents from `MetricState.to_json`."""
     version: str = VERSION
 
+    @classmethod
+    def from_frame(cls, frame: str) -> "Message":
+        head, *states = frame.split("\n")
+        fields = json.loads(head)
+        kind, version = fields.pop("type"), fields.pop("version")
+        return cls(kind, fields, states, version)
+
+    def to_frame(self) -> str:
+        head = {"version": self.version, "type": self.type, **self.fields}
+        return "\n".join([json.dumps(head, separators=(",", ":")), *self.states])
+
 
 class Connection:
     def __init__(self, connected: socket.socket) -> None:
@@ -26,43 +37,34 @@ class Connection:
         self._reader = connected.makefile("rb")
 
     @classmethod
-    def to_companion(cls, uid: str, address: str | None) -> "Connection":
-        """Connect to the `token@port` that the companion put among the task's job parameters."""
-        if address is None:
-            raise RuntimeError(
-                f"{uid}: the companion operator is not in this task. Set parallelism, slot sharing "
-                "and chaining on an operator before you add the instrumented stage that follows it."
-            )
+    def to_host(cls, address: str, **hello: str | None) -> "Connection":
+        """Connect to the `token@port` that Java put among the task's job parameters."""
         token, _, port = address.partition("@")
         try:
             connected = socket.create_connection(("127.0.0.1", int(port)), _CONNECT_SECONDS)
         except OSError as error:
             raise RuntimeError(
-                f"{uid}: cannot reach the companion operator on loopback ({error}). The Python "
-                "worker must run on the TaskManager's own host, in the same network namespace."
+                f"inlong_metrics cannot reach its task on loopback ({error}). Take metrics in "
+                "open(), and run the Python worker in the TaskManager's own network namespace."
             ) from None
         connected.settimeout(None)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection = cls(connected)
-        connection.send(Message("hello", {"token": token}))
+        connection.send(Message("hello", {"token": token, **hello}))
         return connection
 
     def send(self, message: Message) -> None:
-        head = {"version": message.version, "type": message.type, **message.fields}
-        frame = "\n".join([json.dumps(head, separators=(",", ":")), *message.states]).encode()
+        frame = message.to_frame().encode()
         self._socket.sendall(len(frame).to_bytes(4, "big") + frame)
 
     def receive(self) -> Message | None:
-        """Return the next message, or None once the companion has closed."""
+        """Return the next message, or None once Java has closed."""
         with suppress(OSError):
             length = int.from_bytes(self._reader.read(4), "big")
             if length > MAX_FRAME_BYTES:
                 raise ValueError(f"a frame of {length} bytes is over the limit of 128 MiB")
             if length and len(frame := self._reader.read(length)) == length:
-                head, *states = frame.decode().split("\n")
-                fields = json.loads(head)
-                kind, version = fields.pop("type"), fields.pop("version")
-                return Message(kind, fields, states, version)
+                return Message.from_frame(frame.decode())
         return None
 
     def close(self) -> None:

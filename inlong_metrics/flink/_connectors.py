@@ -25,18 +25,20 @@ def enable(env: TableEnvironment | StreamExecutionEnvironment) -> None:
     flink.enable(t_env)
     t_env.execute_sql("CREATE TABLE orders (...) WITH (..., 'inlong.metric.labels' = '...')")
 
+    Each Python function or UDF that takes a metric in `open()` then follows checkpoints too.
     For tables, give the TableEnvironment, before its first query. A second call does nothing.
     """
     if isinstance(env, TableEnvironment):
         tables, java_env = _foreign.java_table_environment(env)
-        Jobs.of(java_env).watch_tables(tables)
+        (jobs := Jobs.of(java_env)).watch_tables(tables)
     elif isinstance(env, StreamExecutionEnvironment):
-        Jobs.of(_foreign.java_environment(env))
+        jobs = Jobs.of(_foreign.java_environment(env))
     else:
         raise TypeError(
             "env must be a TableEnvironment or a StreamExecutionEnvironment, "
             f"not {type(env).__name__}"
         )
+    jobs.enabled = True
 
 
 def local_environment(prometheus_port: int = 9249) -> StreamExecutionEnvironment:
@@ -125,14 +127,15 @@ def totals(result: Any, **labels: str) -> dict[str, int]:
 
 
 def _last_attempts(accumulators: Mapping[str, Any]) -> list[Any]:
-    """Return each subtask's totals. An accumulator is named by a subtask and an attempt."""
+    """Return each subtask of each node. An accumulator is named by a subtask and an attempt."""
     attempts = sorted(
         (int(attempt), subtask, documents[0])
         for name, documents in accumulators.items()
         if name.startswith(UID_PREFIX)
         for subtask, attempt in [name.rsplit(" ", 1)]
     )
-    return [*{subtask: json.loads(document) for _, subtask, document in attempts}.values()]
+    last = {subtask: document for _, subtask, document in attempts}
+    return [node for document in last.values() for node in json.loads(document)]
 
 
 def _copy(connector: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Without a companion: forwards a registry to PyFlink's own metric group, in process mode."""
+"""Without `flink.enable`: forwards a registry to PyFlink's own metric group, in process mode."""
 
 import math
 import weakref
@@ -10,6 +10,7 @@ from .._core.distribution import MAIN_QUANTILES
 from .._core.groups import MetricRegistry
 from .._core.messages import MetricConfigError
 from .._core.reading import Kind, Path, Sample
+from ._changes import filtered, with_checksum
 
 _STATISTICS = {**MAIN_QUANTILES, "max": 1}
 
@@ -21,8 +22,7 @@ def registry_for(context: Any) -> MetricRegistry:
     if _foreign.in_thread_mode():
         raise MetricConfigError(
             "python.execution-mode: in thread mode PyFlink's own metrics are unsafe or are not "
-            "exported. Attach a DataStream function with flink.instrument; run a Table UDF in "
-            "process mode."
+            "exported. Call flink.enable(env) before the job is submitted."
         )
     group = _foreign.metric_group(context)
     if group is None:  # python.metric.enabled is false.
@@ -42,6 +42,7 @@ class _Forwarder:
     def __init__(self, root: Any) -> None:
         self.registry = MetricRegistry()
         self._groups: dict[Path, Any] = {(): root}
+        self._looks: dict[tuple[Path, str | None, str], Path] = {}
         self._counters: dict[tuple[Path, str], Any] = {}
         self._forwarded: dict[tuple[Any, str], int] = {}
         self._gauges: dict[tuple[Path, str], int] = {}
@@ -88,6 +89,8 @@ class _Forwarder:
         if path not in self._groups:
             # PyFlink joins a path with dots, so those in a value could make two paths one.
             key, value = (part and part.replace(".", "_") for part in path[-1])
+            if value and self._looks.setdefault((path[:-1], key, filtered(value)), path) != path:
+                value = with_checksum(path[-1][1] or "").replace(".", "_")
             self._groups[path] = self._group(path[:-1]).add_group(key, value)
         return self._groups[path]
 
@@ -97,5 +100,5 @@ class _Forwarder:
         if self._operator and _owners.setdefault((id(self._operator), labels), self) is not self:
             raise MetricConfigError(
                 f"inlong.metric.labels: two chained functions have the labels {dict(labels)}; "
-                "give each its own nodeId"
+                "give each its own nodeId, or call flink.enable(env) to have them share one node"
             )

@@ -1,6 +1,6 @@
 """The PyFlink functions that stages run on the workers."""
 
-import inspect
+import uuid
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,12 +19,12 @@ from .._connector.node import Node
 from .._connector.options import MetricOption
 from .._connector.sink import SinkExactlyMetric
 from .._connector.source import SourceExactlyMetric
-from .._core.groups import MetricRegistry
 from .._core.version import VERSION
-from ._connection import Connection
-from ._opening import ATTACHED
+from ._flush import has_flush
+from ._opening import ATTACHED, OPENED, Attached
+from ._output_types import checkable, with_checked_results
 from ._relay import Abilities
-from ._session import Session
+from ._session import STAGE, Session
 
 ROLES: dict[str, type[ExactlyMetric]] = {
     "source": SourceExactlyMetric,
@@ -32,10 +32,7 @@ ROLES: dict[str, type[ExactlyMetric]] = {
     "cdc": CdcExactlyMetric,
 }
 
-FLUSH_DID_NOT_RUN = (
-    "snapshot_state must be a plain method. As a generator or a coroutine it would never run, and "
-    "it cannot emit records."
-)
+_ADDRESS = "inlong-metrics"
 
 
 class Plan(NamedTuple):
@@ -43,7 +40,8 @@ class Plan(NamedTuple):
 
     kind: type[ExactlyMetric]
     option: MetricOption | None
-    uid: str
+    name: str
+    """Tells its companion from any other in the job."""
     dirty_sink: DirtySink | None
 
 
@@ -53,13 +51,13 @@ class Stage:
     _abilities: Abilities | None = None
 
     def __init__(self, plan: Plan, function: Any) -> None:
-        self._plan = plan
+        self.plan = plan
         self.function = function
-        self._session: Session | None = None
-        self._flush = getattr(function, "snapshot_state", None)
-        self.uid = plan.uid
+        self.name = plan.name
+        self._origin = uuid.uuid4().hex
+        self._flushes = has_flush(function)
         # A function's `snapshot_state` must run even with metrics off: it may write data.
-        self.relaying = bool(self._flush or (plan.option and plan.option.labels))
+        self.relaying = self._flushes or bool(plan.option and plan.option.labels)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle sends a nested function whole. So this one runs even on a worker whose
@@ -79,42 +77,33 @@ class Stage:
         return load, (VERSION, __name__, type(self).__name__), self.__dict__
 
     @cached_property
-    def metric(self) -> ExactlyMetric:
+    def session(self) -> Session:
         """Made on the worker, when PyFlink first asks for the function's methods or opens it."""
-        self._registry = MetricRegistry()
-        return self._plan.kind(self._plan.option, self._registry, dirty_sink=self._dirty_sink())
+        session, plan = Session(), self.plan
+        metric = plan.kind(plan.option, session.registry, dirty_sink=self._dirty_sink())
+        session.add_stage(metric, self._abilities)
+        if self._flushes:
+            session.add_flush(self.function, STAGE)
+        return session
 
     def open(self, context: Any) -> None:
-        if self.relaying:
-            self._session = self.new_session()
-            address = _foreign.job_parameter(context, self.uid)
-            events, values = (Connection.to_companion(self.uid, address) for _ in range(2))
-            self._session.start(events, values)
         self.open_function(context)
-
-    def new_session(self) -> Session:
-        metric, flush = self.metric, self._flush and self._run_flush
-        return Session(self._registry, metric, flush, self._abilities)
+        if self.relaying or len(self.session.metrics) > 1:
+            if (address := _foreign.job_parameter(context, _ADDRESS)) is None:
+                raise RuntimeError(f"{self.name}: submit the job from the environment that made it")
+            self.session.connect(address, self.name, self._origin)
 
     def open_function(self, context: Any) -> None:
-        setattr(context, ATTACHED, self.metric)
-        if isinstance(self.function, functions.Function):
+        setattr(context, ATTACHED, Attached(self.session, self.function if self._flushes else None))
+        if isinstance(self.function, OPENED):
             self.function.open(context)
 
     def close(self) -> None:
-        if isinstance(self.function, functions.Function):
+        if isinstance(self.function, OPENED):
             self.function.close()
-        if self._session is not None:
-            self._session.deliver_audit()  # In process mode the worker may be stopped next.
-
-    def _run_flush(self, checkpoint_id: int) -> None:
-        result = self.function.snapshot_state(checkpoint_id)
-        # Behind a plain decorator, this could not be seen when the job was built.
-        if inspect.isgenerator(result) or inspect.isasyncgen(result) or inspect.iscoroutine(result):
-            raise TypeError(FLUSH_DID_NOT_RUN)
 
     def _dirty_sink(self) -> DirtySink | None:
-        return self._plan.dirty_sink
+        return self.plan.dirty_sink
 
 
 class Relay(Stage, functions.ProcessFunction):  # type: ignore[misc]
@@ -132,9 +121,16 @@ class Hook(Stage, functions.ProcessFunction):  # type: ignore[misc]
     """Runs a deserialize or serialize function, and leaves skipped records out."""
 
     def __init__(
-        self, plan: Plan, function: Any, probe: Callable[[Node], Probe[Any]], dirty_tag: Any
+        self,
+        plan: Plan,
+        function: Any,
+        probe: Callable[[Node], Probe[Any]],
+        dirty_tag: Any,
+        output_type: Any,
     ) -> None:
         super().__init__(plan, function)
+        skips = plan.option and plan.option.skips_dirty
+        self._checked_type = checkable(output_type) if skips else None
         self._probe = probe
         self._dirty_tag = dirty_tag
         self._dirty: list[tuple[Any, str]] = []
@@ -143,7 +139,9 @@ class Hook(Stage, functions.ProcessFunction):  # type: ignore[misc]
     def process_element(self) -> Callable[[Any, Any], Iterable[Any]]:
         """PyFlink reads this once, on the worker."""
         function, take_dirty = self.function, self._take_dirty
-        probe = self._probe(self.metric.node)
+        if self._checked_type is not None:
+            function = with_checked_results(function, self._checked_type)
+        probe = self._probe(self.session.metrics[STAGE].node)
         if shape_of(function).generator:
             rows_of = wrap(function, probe)
 
@@ -156,11 +154,11 @@ class Hook(Stage, functions.ProcessFunction):  # type: ignore[misc]
 
     def write(self, record: DirtyRecord) -> None:
         self._dirty.append((self._dirty_tag, recoverable_line(record)))
-        if self._plan.dirty_sink is not None:
-            self._plan.dirty_sink.write(record)
+        if self.plan.dirty_sink is not None:
+            self.plan.dirty_sink.write(record)
 
     def _dirty_sink(self) -> DirtySink | None:
-        return self._plan.dirty_sink if self._dirty_tag is None else self
+        return self.plan.dirty_sink if self._dirty_tag is None else self
 
     def _take_dirty(self) -> Iterable[Any]:
         dirty, self._dirty = self._dirty, []

@@ -15,9 +15,9 @@ from .. import _foreign
 from .._connector.options import MetricOption, is_ours
 from .._connector.parts.dirty import check_destination
 from .._core.messages import MetricConfigError, logger, printable
-from .._core.version import VERSION
 from ._catalogs import warn_of_catalogs
 from ._functions import ROLES, Plan, Relay
+from ._hosts import give_hosts
 from ._java import library
 from ._local import warn_of_missing_reporters
 from ._placement import UID_PREFIX
@@ -50,8 +50,9 @@ class Jobs:
     class Java:
         implements = ("java.util.function.BiFunction",)
 
-    def __init__(self) -> None:
-        self._planning = library().new("Planning")
+    def __init__(self, planning: Any) -> None:
+        self.enabled = self.has_stages = False
+        self._planning = planning
         self.marks = library().new("Marks")
         self._connectors: list[Connector] = []
         self._table_environments: list[Any] = []
@@ -59,10 +60,13 @@ class Jobs:
 
     @classmethod
     def of(cls, java_env: Any) -> "Jobs":
-        jobs = cls()
-        name = str(id(jobs))
-        _by_name[name] = jobs
-        return _by_name[jobs._planning.install(java_env, jobs, name)]
+        planning = library().new("Planning")
+        if (name := planning.nameInstalledIn(java_env)) is not None:
+            return _by_name[name]
+        jobs = cls(planning)
+        _by_name[name := str(id(jobs))] = jobs
+        planning.install(java_env, jobs, name)
+        return jobs
 
     def watch_tables(self, java_tables: Any) -> None:
         if _MODULE not in [entry.name() for entry in java_tables.listFullModules()]:
@@ -110,14 +114,20 @@ class Jobs:
         return {"keys": list(filter(is_ours, options)), "number": number}
 
     def _finish_job(self, stream_graph: Any, configuration: Any, restoring: bool) -> None:
+        measures = self._measure_connectors(stream_graph, configuration, restoring)
+        if measures or self.has_stages or self.enabled:
+            if give_hosts(stream_graph, self.enabled) or measures:
+                library().ship_with(configuration)
+            warn_of_missing_reporters(configuration)
+
+    def _measure_connectors(self, stream_graph: Any, configuration: Any, restoring: bool) -> bool:
+        """Tell whether any operator was added."""
         uses = [(self._connectors[use.number()], use) for use in self.marks.findIn(stream_graph)]
         for tables in self._table_environments:
             warn_of_catalogs(tables, stream_graph)
         holds = restoring and stream_graph.isChainingEnabled()
         if not any(holds or _has_work(connector.option) for connector, _ in uses):
-            return
-        library().ship_with(configuration)
-        warn_of_missing_reporters(configuration)
+            return False
         graph = library().new("Graph", stream_graph)
         # Measured uses come first, so that their numbers do not depend on the others.
         uses.sort(key=lambda pair: not _has_work(pair[0].option))
@@ -131,11 +141,12 @@ class Jobs:
             if _has_work(connector.option):
                 _measure(graph, uid, connector, use, stream_graph, configuration)
             elif holds:
-                graph.hold(use.node(), uid, library().new("Companion", uid, VERSION, False))
+                graph.hold(use.node(), uid, library().new("Companion", uid, False))
+        return True
 
 
 def _has_work(option: MetricOption | None) -> bool:
-    return option is not None and bool(option.labels or (option.dirty and option.dirty.ignore))
+    return option is not None and bool(option.labels or option.skips_dirty)
 
 
 def _warn_of_lookup(connector: Connector) -> None:
@@ -168,7 +179,7 @@ def _measure(
 ) -> None:
     option, reads = connector.option, connector.role == "source"
     assert option is not None
-    skips = bool(option.dirty and option.dirty.ignore)
+    skips = option.skips_dirty
     formats = library().new("Formats", use.node().getOperatorFactory(), reads)
     has_format = bool(formats.exist())
     abilities = Abilities(has_format, has_format and not formats.ignoreErrors(), use.hasKinds())
@@ -181,7 +192,7 @@ def _measure(
     keeps = bool(option.dirty and option.dirty.side_output)
     tally.configure(has_format, option.audit is not None, skips, keeps)
     function = Relay(Plan(ROLES[connector.role], option, uid, None), abilities)
-    companion = library().new("Companion", uid, VERSION, True)
+    companion = library().new("Companion", uid, True)
     operator = _python_operator(function, stream_graph, configuration)
     if not graph.measure(use.node(), reads, tally, companion, operator):
         raise MetricConfigError(

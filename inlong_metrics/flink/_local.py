@@ -14,6 +14,7 @@ from pyflink.util.java_utils import add_jars_to_context_class_loader
 
 from .. import _foreign
 from .._core.messages import MetricConfigError, WarnOnce, bad_option, printable
+from ._java import is_local
 
 _PROMETHEUS = "org.apache.flink.metrics.prometheus.PrometheusReporterFactory"
 _warn = WarnOnce()
@@ -24,7 +25,7 @@ def environment_with_reporter(port: int) -> StreamExecutionEnvironment:
         raise bad_option("prometheus_port", port, "a number from 1 to 65535")
     env = StreamExecutionEnvironment.get_execution_environment(Configuration())
     configuration = _foreign.java_environment(env).getConfiguration()
-    if not _is_local(configuration):
+    if not is_local(configuration):
         return env
     try:
         socket.create_server(("", port)).close()
@@ -49,7 +50,7 @@ def environment_with_reporter(port: int) -> StreamExecutionEnvironment:
 
 def warn_of_missing_reporters(configuration: Any) -> None:
     """Flink says this only in its log file, and runs the job without them."""
-    if not _is_local(configuration):
+    if not is_local(configuration):
         return
     loader = get_gateway().jvm.Thread.currentThread().getContextClassLoader()
     for key, factory in configuration.toMap().items():
@@ -65,7 +66,3 @@ def warn_of_missing_reporters(configuration: Any) -> None:
                     printable(key),
                     printable(factory),
                 )
-
-
-def _is_local(configuration: Any) -> bool:
-    return bool(configuration.getString("execution.target", "") == "local")

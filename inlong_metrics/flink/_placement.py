@@ -11,47 +11,50 @@ from pyflink.datastream import DataStream
 from pyflink.java_gateway import get_gateway
 
 from .._core.messages import MetricConfigError
-from .._core.version import VERSION
 from .._foreign import java_stream
 from ._java import library
-from ._local import warn_of_missing_reporters
 
 UID_PREFIX = "inlong-metrics:"
 
 _UNCHAINED = "the companion operator of inlong_metrics has to be chained to the Python function"
 
 
-def check_can_attach(stream: Any, uid: str, keyed: bool, relaying: bool) -> None:
-    env = java_stream(stream).getExecutionEnvironment()
+def choose_uid(env: Any, name: str, short: str, relaying: bool) -> str:
+    """Return the uid of a new stage's state: the short one, unless another stage wants that too.
+
+    Then both go by their full names, so that neither can ever be restored with the other's totals.
+    """
     if relaying and not env.isChainingEnabled():
         raise MetricConfigError(f"operator chaining is off for this job, but {_UNCHAINED}")
-    if relaying and keyed and _is_batch(env):
-        raise MetricConfigError(
-            f"in batch mode Flink starts a new chain at each keyed function, but {_UNCHAINED}; "
-            "use streaming mode, or flink.source_metric / flink.sink_metric without instrument"
-        )
+    uid = wanted = UID_PREFIX + short
     for transformation in env.getTransformations():
         inputs = transformation.getInputs()
-        while inputs and _is_companion(inputs[0]):
-            if inputs[0].getUid() == uid:
+        while inputs and _is_companion(other := inputs[0]):
+            if other.getOperator().name() == name:
                 raise MetricConfigError(
-                    f"uid: two stages would keep their metric state under {uid!r}; "
+                    f"uid: two stages would keep their metric state under {name!r}; "
                     "give each its own nodeId in inlong.metric.labels, or its own uid="
                 )
-            inputs = inputs[0].getInputs()
+            if other.getName() == _operator_name(wanted):
+                other.setUid(other.getOperator().name())
+                uid = name
+            inputs = other.getInputs()
+    return uid
+
+
+def is_batch(env: Any) -> bool:
+    mode = get_gateway().jvm.org.apache.flink.configuration.ExecutionOptions.RUNTIME_MODE
+    return bool(env.getConfiguration().get(mode).name() == "BATCH")
 
 
 class InstrumentedStream(DataStream):  # type: ignore[misc]
     """A Python function's output. Settings apply to the function, and the companion follows."""
 
-    def __init__(self, stream: Any, uid: str, relaying: bool) -> None:
+    def __init__(self, stream: Any, name: str, short: str, uid: str, relaying: bool) -> None:
         super().__init__(java_stream(stream))
-        self._companion_uid = uid
-        configuration = java_stream(self).getExecutionEnvironment().getConfiguration()
-        library().ship_with(configuration)
-        warn_of_missing_reporters(configuration)
-        self._operator = library().new("Companion", uid, VERSION, relaying)
-        self._place()
+        self._companion_name = _operator_name(UID_PREFIX + short)
+        self._operator = library().new("Companion", name, relaying)
+        self._place(uid)
 
     def set_parallelism(self, parallelism: int) -> "InstrumentedStream":
         return self._resettle(super().set_parallelism, parallelism)
@@ -78,22 +81,22 @@ class InstrumentedStream(DataStream):  # type: ignore[misc]
         try:
             change(*arguments)
         finally:
-            self._place()
+            self._place(self._companion.getUid())
         return self
 
-    def _place(self) -> None:
+    def _place(self, uid: str) -> None:
         flink = get_gateway().jvm.org.apache.flink
         head = self._head = self._fused_head()
         source = head.getInputs()[0]
         companion = self._companion = flink.streaming.api.transformations.OneInputTransformation(
             source,
-            self._companion_uid.replace(":", " "),
+            self._companion_name,
             flink.streaming.api.operators.SimpleOperatorFactory.of(self._operator),
             source.getOutputType(),
             head.getParallelism(),
             head.isParallelismConfigured(),
         )
-        companion.setUid(self._companion_uid)
+        companion.setUid(uid)
         if head.getMaxParallelism() > 0:
             companion.setMaxParallelism(head.getMaxParallelism())
         if head.getSlotSharingGroup().isPresent():
@@ -112,7 +115,6 @@ class InstrumentedStream(DataStream):  # type: ignore[misc]
     def _fused_head(self) -> Any:
         """Return the first of the Python functions that PyFlink will fuse with this one."""
         python_config = get_gateway().jvm.org.apache.flink.python.util.PythonConfigUtil
-        batch = _is_batch(java_stream(self).getExecutionEnvironment())
         head = java_stream(self).getTransformation()
         while _strategy(head).name() == "ALWAYS":
             above = head.getInputs()[0]
@@ -126,7 +128,6 @@ class InstrumentedStream(DataStream):  # type: ignore[misc]
                 and python_config.isPythonDataStreamOperator(above)
                 and _strategy(above).name() != "NEVER"
                 and _settings(above) == _settings(head)
-                and not (batch and above.getStateKeySelector() is not None)
             ):
                 break
             head = above
@@ -141,9 +142,8 @@ def _is_companion(transformation: Any) -> bool:
     return bool((transformation.getUid() or "").startswith(UID_PREFIX))
 
 
-def _is_batch(env: Any) -> bool:
-    mode = get_gateway().jvm.org.apache.flink.configuration.ExecutionOptions.RUNTIME_MODE
-    return bool(env.getConfiguration().get(mode).name() == "BATCH")
+def _operator_name(uid: str) -> str:
+    return uid.replace(":", " ")
 
 
 def _strategy(transformation: Any) -> Any:

@@ -12,10 +12,11 @@ from .._connector.dirty_record import DirtySink
 from .._connector.hooks.probes import EmitProbe, ReadProbe, check_extractor
 from .._connector.hooks.signatures import shape_of
 from .._connector.parts.dirty import check_destination
-from .._core.messages import bad_option, logger
+from .._core.messages import bad_option
 from . import _functions as functions
-from ._opening import Options, as_option
-from ._placement import UID_PREFIX, InstrumentedStream, check_can_attach
+from ._jobs import Jobs
+from ._opening import Options, as_option, node_name, side_of
+from ._placement import UID_PREFIX, InstrumentedStream, choose_uid, is_batch
 
 _FUNCTIONS: list[tuple[type, type[functions.Stage], str]] = [
     (pyflink_functions.MapFunction, functions.Map, "map"),
@@ -41,12 +42,12 @@ def deserialize(
     """Map raw records through `fn`, with a source's metrics. A generator gives several rows.
 
     `size` gives the bytes of a raw record. `rows` and `event_time` are given each result. `uid`
-    names the metric state in savepoints; by default it comes from the role and nodeId. With a
+    names the metric state in savepoints; by default it comes from the role and labels. With a
     `dirty_tag`, an OutputTag of strings, dirty records are in `result.get_side_output(dirty_tag)`
     as JSON.
     """
     plan = make_plan("source", options, uid, dirty_sink, dirty_tag)
-    stage = _hook(plan, fn, dirty_tag, event_time=event_time, size=size, rows=rows)
+    stage = _hook(plan, fn, dirty_tag, output_type, event_time=event_time, size=size, rows=rows)
     return _attach(stream, stage, "process", output_type, uid, dirty_tag).name("Deserialize")
 
 
@@ -66,7 +67,7 @@ def serialize(
     `event_time` is given each record before it is serialized. The rest is as in `deserialize`.
     """
     plan = make_plan("sink", options, uid, dirty_sink, dirty_tag)
-    stage = _hook(plan, fn, dirty_tag, event_time=event_time)
+    stage = _hook(plan, fn, dirty_tag, output_type, event_time=event_time)
     return _attach(stream, stage, "process", output_type, uid, dirty_tag).name("Serialize")
 
 
@@ -88,24 +89,27 @@ def instrument(
     A lambda or plain function is a map whose records are counted, as in `deserialize` for a source
     and `serialize` for a sink.
     """
-    stage, method = stage_for(make_plan(role, options, uid, dirty_sink, None), function)
+    plan = make_plan(role, options, uid, dirty_sink, None)
+    stage, method = stage_for(plan, function, output_type)
     return _attach(stream, stage, method, output_type, uid, None)
 
 
-def stage_for(plan: functions.Plan, function: Any) -> tuple[functions.Stage, str]:
+def stage_for(
+    plan: functions.Plan, function: Any, output_type: Any = None
+) -> tuple[functions.Stage, str]:
     """Return the stage that runs a user's function, and the stream's method that applies it."""
     for base, stage, method in _FUNCTIONS:
         if isinstance(function, base):
-            _check_checkpoint_methods(function)
             return stage(plan, function), method
     if callable(function) and not isinstance(function, type):
-        return _hook(plan, function, None), "process"
+        return _hook(plan, function, None, output_type), "process"
     given = (
         f"the class {function.__name__}" if isinstance(function, type) else type(function).__name__
     )
     raise TypeError(
         "function must be a plain function, or an instance of MapFunction, FlatMapFunction, "
-        f"ProcessFunction or KeyedProcessFunction, not {given}"
+        f"ProcessFunction or KeyedProcessFunction, not {given}. Under flink.enable(env), apply "
+        "any other kind in the usual way, and take its metric in open()."
     )
 
 
@@ -118,12 +122,13 @@ def make_plan(
         raise bad_option("uid", uid, "a name")
     option = as_option(options)
     check_destination(option.dirty if option else None, bool(dirty_sink or dirty_tag))
-    side = "sink" if role == "sink" else "source"
-    name = uid or f"{side}:{option.labels.get('nodeId', '') if option else ''}"
-    return functions.Plan(functions.ROLES[role], option, UID_PREFIX + name, dirty_sink)
+    kind = functions.ROLES[role]
+    return functions.Plan(kind, option, UID_PREFIX + (uid or node_name(kind, option)), dirty_sink)
 
 
-def _hook(plan: functions.Plan, fn: Any, dirty_tag: Any, **extractors: Any) -> functions.Hook:
+def _hook(
+    plan: functions.Plan, fn: Any, dirty_tag: Any, output_type: Any, **extractors: Any
+) -> functions.Hook:
     """Also refuses, while the job is built, what could only fail on a worker."""
     if not callable(fn) or shape_of(fn).asynchronous:
         raise TypeError("fn must be a plain or generator function; for a class, see instrument")
@@ -132,23 +137,7 @@ def _hook(plan: functions.Plan, fn: Any, dirty_tag: Any, **extractors: Any) -> f
             check_extractor(name, extractor)
     kind = EmitProbe if plan.kind is functions.ROLES["sink"] else ReadProbe
     probe = partial(kind, generator=shape_of(fn).generator, **extractors)
-    return functions.Hook(plan, fn, probe, dirty_tag)
-
-
-def _check_checkpoint_methods(function: Any) -> None:
-    name = type(function).__name__
-    if (flush := getattr(function, "snapshot_state", None)) is not None:
-        shape = shape_of(flush)
-        if shape.generator or shape.asynchronous:
-            raise TypeError(f"{name}.{functions.FLUSH_DID_NOT_RUN}")
-    for method in ("initialize_state", "notify_checkpoint_complete", "notify_checkpoint_aborted"):
-        if hasattr(function, method):
-            logger.warning(
-                "Nothing calls %s.%s: of Java's checkpoint methods, a Python function gets only "
-                "snapshot_state.",
-                name,
-                method,
-            )
+    return functions.Hook(plan, fn, probe, dirty_tag, output_type)
 
 
 def _attach(
@@ -156,16 +145,25 @@ def _attach(
 ) -> Any:
     if not isinstance(stream, DataStream):
         raise TypeError(f"stream must be a DataStream, not {type(stream).__name__}")
-    keyed = isinstance(stream, KeyedStream)
-    if keyed and isinstance(stage, functions.Hook):
-        stream, keyed = _foreign.without_keys(stream), False
+    if isinstance(stream, KeyedStream) and isinstance(stage, functions.Hook):
+        stream = _foreign.without_keys(stream)
+    env = _foreign.java_stream(stream).getExecutionEnvironment()
     # With metrics off, a companion is still needed to hold the state that `uid` names.
-    attached = stage.relaying or uid is not None
-    if attached:
-        check_can_attach(stream, stage.uid, keyed, stage.relaying)
+    has_state = (stage.relaying or uid is not None) and not is_batch(env)
+    if has_state:
+        short = uid or _short_uid(stage.plan)
+        uid = choose_uid(env, stage.name, short, stage.relaying)
+    if has_state or stage.relaying or not isinstance(stage, functions.Hook):
+        Jobs.of(env).has_stages = True
     result = getattr(stream, method)(stage, output_type)
     if dirty_tag is not None:
         # Even if nobody reads it: PyFlink would otherwise mix tagged records into the main output.
         side = _foreign.java_stream(result.get_side_output(dirty_tag))
         side.getExecutionEnvironment().addOperator(side.getTransformation())
-    return InstrumentedStream(result, stage.uid, stage.relaying) if attached else result
+    return (
+        InstrumentedStream(result, stage.name, short, uid, stage.relaying) if has_state else result
+    )
+
+
+def _short_uid(plan: functions.Plan) -> str:
+    return f"{side_of(plan.kind)}:{plan.option.labels.get('nodeId', '') if plan.option else ''}"

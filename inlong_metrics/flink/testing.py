@@ -1,24 +1,28 @@
 """Runs a PyFlink function with its metrics and checkpoints, in milliseconds and with no JVM."""
 
+import asyncio
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import cloudpickle
+from pyflink.datastream import functions
+from pyflink.table.udf import ScalarFunction, TableFunction
 
 from .._connector.dirty_record import DirtySink
 from . import _functions
 from . import _memory_state as memory
 from ._connection import Message
-from ._opening import Options
+from ._opening import OPENED, Options
+from ._session import Session
 from ._stages import make_plan, stage_for
 
 __all__ = ["Harness"]
 
 
 class Harness:
-    """One subtask of what `flink.instrument(stream, function, options, role=role)` would run.
+    """One subtask of a function or UDF that takes the metric which `options` and `role` describe.
 
     with Harness(Archive(), options, role="sink") as harness:
         harness.process(order)
@@ -40,8 +44,7 @@ class Harness:
         dirty_sink: DirtySink | None = None,
     ) -> None:
         self._plan = make_plan(role, options, None, dirty_sink, None)
-        stage, _ = stage_for(self._plan, function)
-        if isinstance(stage, _functions.KeyedProcess) and key is None:
+        if isinstance(function, functions.KeyedProcessFunction) and key is None:
             raise TypeError("a KeyedProcessFunction needs key=, a function of the record")
         self._pickled = cloudpickle.dumps(function)
         self._key = key
@@ -55,17 +58,15 @@ class Harness:
         return self._stage.function
 
     def process(self, *records: Any, timestamp: int | None = None) -> list[Any]:
-        """Give the function these records, and return all that it emits."""
-        stage, emitted = self._stage, []
+        """Give the function these records, and return all that it emits.
+
+        A UDF is given a tuple as its arguments. For a function of two inputs, a window or an
+        aggregate, call the methods of `function` yourself.
+        """
+        emitted = []
         for record in records:
             key = memory.NO_KEY if self._key is None else self._key(record)
-            if isinstance(stage, _functions.Map):
-                emitted += self._call(key, lambda record=record: [stage.function.map(record)])
-            elif isinstance(stage, _functions.FlatMap):
-                emitted += self._call(key, partial(stage.function.flat_map, record))
-            else:
-                context = self._context(timestamp, None)
-                emitted += self._call(key, partial(self._process_element, record, context))
+            emitted += self._call(key, partial(self._results_of, record, timestamp))
         return emitted
 
     def advance(self, time: int) -> list[Any]:
@@ -92,9 +93,17 @@ class Harness:
         self._attempt += 1
         self._open()
 
-    def values(self) -> dict[str, Any]:
-        """Return the counters and gauges of the function's source or sink, by name."""
-        return dict(self._last_values or self._stage.metric.values())
+    def values(self, **labels: str) -> dict[str, Any]:
+        """Return the counters and gauges of the source or sink, by name.
+
+        With labels, return those of the function's other metric that has them.
+        """
+        values = self._last_values or self._read_values()
+        for name, metric in self._session.metrics.items():
+            own = metric.option.labels if metric.option else {}
+            if labels.items() <= own.items():
+                return dict(values[name])
+        raise LookupError(f"the function has taken no metric with the labels {labels}")
 
     def close(self) -> None:
         """End the input, which runs `snapshot_state` once more, and close the function."""
@@ -115,18 +124,44 @@ class Harness:
             self._stop()
 
     def _open(self) -> None:
-        errors = self._stage.metric.node.checkpoints.errors.count if self._attempt else 0
+        errors = self._session.snapshot_errors() if self._attempt else {}
         states, self._backend = cloudpickle.loads(self._saved)
         self._last_values: dict[str, Any] | None = None
-        self._stage: _functions.Stage = stage_for(self._plan, cloudpickle.loads(self._pickled))[0]
-        self._session = self._stage.new_session()
-        self._process_element: Any = getattr(self._stage, "process_element", None)
+        function = cloudpickle.loads(self._pickled)
+        if isinstance(function, OPENED):
+            self._stage = _functions.Stage(self._plan, function)
+        else:
+            self._stage = function = stage_for(self._plan, function)[0]
+        self._process_element = getattr(function, "process_element", None)
+        self._session: Session = self._stage.session
         self._stage.open_function(_runtime_context(self._backend, self._attempt))
-        opening = {"attempt": self._attempt, "checkpointing": True, "snapshotErrors": errors}
+        settings = {"checkpointing": True, "checkpointTimeout": 0, "reporters": {}}
+        opening = {"attempt": self._attempt, "snapshotErrors": errors, **settings}
         self._send(Message("open", opening, states))
 
+    def _results_of(self, record: Any, timestamp: int | None) -> Any:
+        function = self.function
+        if isinstance(function, ScalarFunction | TableFunction):
+            result = function.eval(*(record if type(record) is tuple else [record]))
+            return [result] if isinstance(function, ScalarFunction) else result
+        if isinstance(function, functions.MapFunction):
+            return [function.map(record)]
+        if isinstance(function, functions.FlatMapFunction):
+            return function.flat_map(record)
+        if isinstance(function, functions.FilterFunction):
+            return [record] if function.filter(record) else []
+        if hasattr(function, "async_invoke"):  # Flink 1.20 has no such class.
+            return asyncio.run(function.async_invoke(record))
+        if self._process_element is None:
+            name = type(function).__name__
+            raise TypeError(f"{name} takes no single record; call harness.function's own methods")
+        return self._process_element(record, self._context(timestamp, None))
+
+    def _read_values(self) -> dict[str, Any]:
+        return {name: metric.values() for name, metric in self._session.metrics.items()}
+
     def _stop(self) -> None:
-        self._last_values = self.values()
+        self._last_values = self._read_values()
         self._session.close()
 
     def _send(self, event: Message) -> Message:

@@ -104,7 +104,7 @@ def test_a_chain_broken_afterwards_fails_at_once_and_says_why(mode):
     stripped = jobs.lines_of(env, range(5)).map(str.strip)
     flink.deserialize(stripped, json.loads, labels("in"))
     stripped.set_parallelism(3)
-    with pytest.raises(Exception, match=r"must be chained|is not in this task"):
+    with pytest.raises(Exception, match=r"must be chained to it, but is in another task"):
         env.execute()
 
 
@@ -112,7 +112,7 @@ class Stranger(MapFunction):
     """Reaches the companion's port before the stage does, without its token."""
 
     def open(self, context):
-        token, port = context.get_job_parameter("inlong-metrics:source:in", "").split("@")
+        token, port = context.get_job_parameter("inlong-metrics", "").split("@")
         self.connections = [socket.create_connection(("127.0.0.1", int(port))) for _ in range(2)]
         hello = json.dumps({"version": __version__, "type": "hello", "token": token[::-1]}).encode()
         self.connections[0].sendall(len(hello).to_bytes(4, "big") + hello)

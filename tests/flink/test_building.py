@@ -48,6 +48,21 @@ def test_settings_apply_to_the_function_and_the_companion_follows(env):
     ]
 
 
+def test_stages_with_one_node_id_never_inherit_each_others_state(env):
+    def uids():
+        nodes = env._generate_stream_graph().getStreamNodes().toArray()
+        return sorted(filter(None, (node.getTransformationUID() for node in nodes)))
+
+    lines = jobs.lines_of(env, [1])
+    for group in "abc":
+        flink.deserialize(lines, json.loads, labels("in", group))
+    flink.serialize(lines, str, labels("in"))
+    assert uids() == [
+        "inlong-metrics:sink:in",
+        *(f"inlong-metrics:source:groupId={group}&nodeId=in&streamId=s" for group in "abc"),
+    ]
+
+
 def test_with_metrics_off_the_job_is_bare(env):
     flink.deserialize(jobs.lines_of(env, [1]), json.loads, {"dirty.ignore": "true"})
     assert tasks(env) == [(["Deserialize"], 2)]
@@ -58,7 +73,7 @@ def test_mistakes_fail_when_the_job_is_built(env):
     rows = flink.deserialize(lines, json.loads, labels("in"))
     tag = OutputTag("dirty", Types.STRING())
     for build, message in [
-        (lambda: flink.deserialize(lines, json.loads, labels("in", group="other")), "own nodeId"),
+        (lambda: flink.deserialize(lines, json.loads, labels("in")), "own nodeId"),
         (
             lambda: flink.serialize(rows, json.dumps, {"inlong.metrics.labels": "a=1"}),
             "did you mean",

@@ -1,4 +1,4 @@
-"""Functions without a companion, whose metrics go through PyFlink's own group."""
+"""Functions without flink.enable, whose metrics go through PyFlink's own group."""
 
 import json
 
@@ -25,6 +25,8 @@ class Parse(MapFunction):
     def map(self, line):
         self.source.group.gauge("ratio").set(2.6)
         self.source.group.gauge("unknown", lambda: None)
+        for table in ("a-b", "a_b", "a.b"):
+            self.source.group.add_group("table", table).counter("rows").inc()
         return json.dumps(self.decode(line))
 
 
@@ -38,6 +40,7 @@ def test_a_datastream_function(tmp_path):
             job.shows("numRecordsIn", end)
         job.shows("numRecordsIn", 10_000, "next")
         job.shows("numDeserializeError", [0, 0])
+        job.shows("table_rows", 30_000)
         job.shows("ratio", [3, 3])
         job.shows("deserializeTime_count", 10_000)
         assert min(job.by_subtask("deserializeTimeMicros_p99")) >= 1
@@ -65,7 +68,7 @@ def test_the_sql_example(tmp_path):
 
 
 def test_a_table_udf_in_thread_mode_fails_and_says_why(tmp_path):
-    with pytest.raises(Exception, match="Table UDF in process mode"):
+    with pytest.raises(Exception, match=r"Call flink.enable\(env\)"):
         sql_job(jobs.settings("thread"), tmp_path).wait(60_000)
 
 
@@ -78,7 +81,7 @@ def test_a_table_udf_in_thread_mode_fails_and_says_why(tmp_path):
             labels("x", **{"metrics.audit.proxy.hosts": "127.0.0.1:1"}),
             "audit follows checkpoints",
         ),
-        ("thread", {}, "flink.instrument"),
+        ("thread", {}, "flink.enable"),
     ],
     ids=["equal labels", "audit", "thread mode"],
 )

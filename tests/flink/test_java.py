@@ -15,21 +15,21 @@ from inlong_metrics.flink import _java
 from inlong_metrics.flink._changes import Changes
 from inlong_metrics.flink._connection import Connection, Message
 from inlong_metrics.flink._session import Session
-from tests.support.helpers import eventually, free_port, option, scrape, series
+from tests.support.helpers import eventually, free_port, option, scrape, series, total
 
 PREFIX = "flink_test_"
 
 
 @pytest.fixture
 def listener():
-    with closing(_java.library().new("Connection$Listener", "uid", __version__)) as listening:
+    with closing(_java.library().new("Connection$Listener", __version__)) as listening:
         yield listening
 
 
 def connect(listener):
     """Return both ends of a new connection."""
-    python = Connection.to_companion("uid", listener.address())
-    return python, listener.accept()
+    python = Connection.to_host(listener.address(), stage="uid")
+    return python, listener.acceptAll()[0]
 
 
 def java_message(kind, **fields):
@@ -44,10 +44,12 @@ def states(message):
 
 
 def test_events_reach_a_session_and_state_comes_back(listener, registry):
-    (events, java), (values, _) = connect(listener), connect(listener)
-    source = SourceExactlyMetric(option(), registry)
-    Session(registry, source, None).start(events, values)
-    opening = java_message("open", attempt=0, checkpointing=True, snapshotErrors=0)
+    session = Session(registry)
+    session.add_stage(SourceExactlyMetric(option(), registry))
+    session.connect(listener.address())
+    java, _ = listener.acceptAll()
+    settings = {"checkpointTimeout": 1, "reporters": get_gateway().jvm.java.util.HashMap()}
+    opening = java_message("open", attempt=0, checkpointing=True, snapshotErrors=None, **settings)
     states(opening).add(MetricState({(("订\n单", None),): {"hits": 2**70}}).to_json())
     java.expect(java.request(opening, 5000), "done")
     saved = states(java.request(java_message("snapshot", id=2**40), 5000))
@@ -59,10 +61,10 @@ def test_events_reach_a_session_and_state_comes_back(listener, registry):
 
 
 def test_a_worker_of_another_release_is_refused():
-    with closing(_java.library().new("Connection$Listener", "uid", "9.9")) as listener:
-        python = Connection.to_companion("uid", listener.address())
+    with closing(_java.library().new("Connection$Listener", "9.9")) as listener:
+        python = Connection.to_host(listener.address())
         with closing(python), pytest.raises(Py4JJavaError) as raised:
-            listener.accept()
+            listener.acceptAll()
     assert f"built with inlong-metrics 9.9, but its Python worker has {__version__}" in str(
         raised.value
     )
@@ -120,7 +122,7 @@ class Mirrored:
         self.registry = metrics.MetricRegistryImpl(settings, reporters)
         self.group = metrics.groups.GenericMetricGroup(self.registry, None, "test")
         self.python, java = connect(listener)
-        self.changes = Changes()
+        self.changes = Changes(filtered=True)
         self.task = jvm.java.util.concurrent.CompletableFuture()
         self.mirror = _java.library().new("Mirror", java, self.group, self.task)
         self.mirror.start("test")
@@ -170,6 +172,16 @@ def test_every_kind_is_mirrored(mirrored, registry, clock):
     )
     registry.gauge("ratio", lambda: None)
     mirrored.shows(registry, {"ratio": ({}, math.nan)})
+
+
+def test_tables_that_the_label_filter_would_merge_stay_apart(mirrored, registry):
+    for count, name in enumerate(["order-items", "order_items", "订单", "用户"], 1):
+        registry.add_group("table", name).counter("rows").inc(count)
+        mirrored.shows(registry, {})
+        eventually(
+            lambda n=count: total(scrape(mirrored.port), PREFIX + "table_rows") == n * (n + 1) / 2
+        )
+    mirrored.shows(registry, {"table_rows": ({"table": "order_items"}, 2)})
 
 
 def test_a_restored_counter_becomes_a_gauge(mirrored, registry):

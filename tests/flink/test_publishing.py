@@ -16,6 +16,7 @@ from inlong_metrics._connector.catalog import SECTIONS
 from tests.flink import jobs
 from tests.flink.jobs import labels
 from tests.support.helpers import eventually, repeating, scrape
+from tests.support.prometheus import prometheus
 
 SLF4J = {
     "metrics.reporter.slf4j.factory.class": "org.apache.flink.metrics.slf4j.Slf4jReporterFactory",
@@ -105,6 +106,38 @@ def test_flinks_reporters_and_rest_api_show_every_kind(mode, tmp_path):
         finally:
             (tmp_path / "stuck").unlink()
     eventually(lambda: not java_threads())
+
+
+class Uneven(MapFunction):
+    """One subtask has 980 calls of 2 ms. The other has 20 of 2 ms, and 20 of 300 ms."""
+
+    def open(self, context):
+        self.source = flink.source_metric(context, labels("in"))
+        self.first = context.get_index_of_this_subtask() == 0
+
+    def map(self, line):
+        for ms in [2] * 980 if self.first else [2, 300] * 20:
+            self.source.record_deserialize_delay(ms)
+
+
+def test_prometheus_computes_a_mean_and_a_p99_for_the_whole_job(tmp_path):
+    values = jobs.settings("process")
+    env = jobs.environment(values)
+    flink.enable(env)
+    jobs.watched_lines(env, tmp_path).map(Uneven())
+    with (
+        jobs.running(values, env.execute_async) as job,
+        prometheus(tmp_path, job.port) as server,
+    ):
+        jobs.feed(tmp_path, [0, 1])
+        timing = f"{jobs.PREFIX}deserializeTime"
+        mean = f"sum({timing}Micros_sum) / sum({timing}_count)"
+        eventually(lambda: server.value(mean) == pytest.approx(8_000_000 / 1020), timeout=60)
+        buckets = f"{jobs.PREFIX}le_deserializeTimeMicros_bucket"
+        eventually(lambda: server.value(f'sum({buckets}{{le="Inf"}})') == 1020)
+        for quantile, (least, most) in {0.5: (1414, 4000), 0.99: (256_000, 724_077)}.items():
+            assert least < server.value(f"histogram_quantile({quantile}, sum by (le) ({buckets}))") <= most
+        assert server.value('count({__name__=~".*Micros_.*", subtask_index="0"})') == 13
 
 
 class Leftovers(MapFunction):

@@ -17,7 +17,8 @@ NOTHING = dict.fromkeys(NUMBERS, 0) | {"kinds": [0] * 4, "timings": [], "minutes
 
 def relay(kind, registry):
     metric = kind(option(), registry)
-    session = Session(registry, metric, None, Abilities(True, True, True))
+    session = Session(registry)
+    session.add_stage(metric, Abilities(True, True, True))
 
     def report(**fields):
         assert session.answer(Message("counts", NOTHING | fields)) is None

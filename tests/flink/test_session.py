@@ -1,17 +1,19 @@
 """The Python end of the companion's protocol, with no JVM."""
 
 import socket
+from types import SimpleNamespace
 
 import pytest
 
 pytest.importorskip("pyflink")
 from inlong_metrics import MetricState, SinkExactlyMetric
 from inlong_metrics.flink._connection import Connection, Message
-from inlong_metrics.flink._session import Session
+from inlong_metrics.flink._session import STAGE, Session
 from tests.support.audit_server import AuditServer
 from tests.support.helpers import eventually, option
 
-OPEN = Message("open", {"attempt": 0, "checkpointing": True, "snapshotErrors": 0})
+SETTINGS = {"attempt": 0, "checkpointing": True, "snapshotErrors": None}
+OPEN = Message("open", SETTINGS | {"checkpointTimeout": 1000, "reporters": {}})
 
 
 @pytest.fixture
@@ -36,7 +38,10 @@ def session(registry, sink, flushed):
         flushed.append(checkpoint_id)
         sink.invoke(1 // (checkpoint_id != 13), 0)
 
-    return Session(registry, sink, flush)
+    session = Session(registry)
+    session.add_stage(sink)
+    session.add_flush(SimpleNamespace(snapshot_state=flush), STAGE)
+    return session
 
 
 def send(session, event, **fields):
@@ -52,7 +57,7 @@ def audited(sink, audit):
 
 def test_a_checkpoint_from_open_to_the_end_of_input(session, sink, audit, flushed):
     saved = [MetricState({(): {"numRecordsOut": n, "numSnapshotCreate": 4}}) for n in (10, 20)]
-    opening = {"attempt": 3, "checkpointing": True, "snapshotErrors": 2}
+    opening = OPEN.fields | {"attempt": 3, "snapshotErrors": {STAGE: 2}}
     session.answer(Message("open", opening, [state.to_json() for state in saved]))
     own, common = map(MetricState.from_json, send(session, "snapshot", id=5).states)
     checkpoints = {"numSnapshotCreate": 5, "numCompletedSnapshots": 1}
@@ -94,7 +99,7 @@ def test_what_is_not_understood_fails_and_releases_nothing(
 def test_a_failed_snapshot_passes_its_count_on(session):
     session.answer(OPEN)
     reply = session.answer(Message("snapshot", {"id": 13}))
-    assert (reply.type, reply.fields["snapshotErrors"]) == ("failed", 1)
+    assert (reply.type, reply.fields["snapshotErrors"]) == ("failed", {STAGE: 1})
     assert "ZeroDivisionError" in reply.fields["reason"]
 
 
@@ -102,7 +107,7 @@ def test_a_failed_snapshot_passes_its_count_on(session):
 def test_only_without_checkpoints_audit_commits_every_minute(
     session, sink, audit, clock, checkpointing
 ):
-    send(session, "open", attempt=0, checkpointing=checkpointing, snapshotErrors=0)
+    send(session, "open", **OPEN.fields | {"checkpointing": checkpointing})
     sink.invoke(5, 0)
     counts = []
     for seconds in (59, 1):
@@ -110,6 +115,37 @@ def test_only_without_checkpoints_audit_commits_every_minute(
         session.current_values()
         counts.append(audited(sink, audit))
     assert counts == [0, 0 if checkpointing else 5]
+
+
+def test_a_flush_that_is_stuck_fails_the_task_from_the_other_thread(session, clock):
+    seen = []
+
+    def flush(_):
+        for seconds in (60, 1):
+            clock.advance(seconds)
+            seen.append([message.type for message in session.current_values()][-1])
+
+    session.add_flush(SimpleNamespace(snapshot_state=flush))
+    session.answer(OPEN)
+    send(session, "snapshot", id=1)
+    assert seen == ["values", "failed"]
+
+
+def test_the_state_of_a_node_that_a_run_lacks_is_kept_through_a_rescale():
+    def run(states, **counts):
+        session = Session()
+        for node, count in counts.items():
+            session.add(node, SinkExactlyMetric(option(node), session.registry))
+            session.metrics[node].invoke(count, 0)
+        session.answer(OPEN._replace(states=states))
+        totals = {
+            node: metric.values()["numRecordsOut"] for node, metric in session.metrics.items()
+        }
+        return send(session, "snapshot", id=1).states[0], totals
+
+    first, second = run([], a=1, b=10)[0], run([], a=2, b=20)[0]
+    without_b, totals = run([first, second], a=4)
+    assert (totals, run([without_b], a=0, b=0)[1]) == ({"a": 7}, {"a": 7, "b": 30})
 
 
 def test_only_changes_are_sent(session, sink):

@@ -70,7 +70,7 @@ def test_a_bounded_job_has_totals_and_logs_them(runtime, tmp_path, flink_log):
     assert counts("python", "Out") == counts("function", "Out") == (50, 91)
     assert "numDeserializeError" not in flink.totals(result, nodeId="in")
     logged = [line for line in flink_log().splitlines() if f'"groupId": "{runtime}"' in line]
-    counters = [json.loads(line[line.index("{") :])["counters"] for line in logged]
+    counters = [json.loads(line[line.index("[{") :])[0]["counters"] for line in logged]
     assert sum(subtask["numRecordsIn"] for subtask in counters) == 1000
 
 
@@ -101,6 +101,22 @@ def test_totals_are_exact_after_subtasks_have_finished_and_others_fail(tmp_path)
     assert [node["numRecordsIn"] for node in totals.values()] == [2000, 2000, 50]
     assert totals["long"]["numRecordsInForMeter"] < 1000  # The finished half was not read again.
     assert flink.totals(result)["numRecordsOut"] == len(jobs.lines_in(tmp_path / "out")) == 2050
+
+
+def test_totals_are_there_when_no_measured_node_runs_again_after_a_failure(tmp_path):
+    values = jobs.settings("process", 1) | jobs.ON_REQUEST | {"python.fn-execution.bundle.size": 1}
+    env = jobs.environment(values | {"execution.checkpointing.interval": "100 ms"})
+    (marker := tmp_path / "crash").touch()
+
+    def slow(number):
+        time.sleep(0.01 * bool(marker.exists()))
+        return 1 // 0 if number == 400 and jobs.once(marker) else number
+
+    short = flink.deserialize(env.from_collection([1, 2]), int, labels("in"), output_type=Types.LONG())
+    long = env.from_source(NumberSequenceSource(1, 410), NO_WATERMARKS(), "long", Types.LONG())
+    short.union(long.map(slow, Types.LONG())).rebalance().map(str)
+    totals = flink.totals(env.execute())
+    assert (totals["numRecordsIn"], marker.exists()) == (2, False)
 
 
 def test_kafka_with_a_schema_and_a_python_stage(tmp_path):

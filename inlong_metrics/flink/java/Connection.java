@@ -2,29 +2,31 @@ package inlong_metrics;
 
 import java.io.*;
 import java.net.*;
-import java.nio.channels.ServerSocketChannel;
 import java.security.MessageDigest;
-import java.util.UUID;
+import java.util.*;
 
 /** A loopback connection to a Python function. Each frame has its length in front, in 4 bytes. */
 public class Connection {
     private static final int MAX_FRAME_BYTES = 128 << 20;
-    private static final int MAX_HELLO_BYTES = 1024;
-    private static final int CONNECT_MILLIS = 5000;
+    private static final int MAX_HELLO_BYTES = 1 << 20;
+    private static final int HELLO_MILLIS = 500;
+    private static final int MAX_WAITING = 1024;
 
     private final Socket socket;
-    private final String uid;
     private final String version;
+    private String uid = "inlong-metrics";
 
-    Connection(Socket socket, String uid, String version) {
+    /** The first message. It tells which session the connection belongs to. */
+    Message hello;
+
+    Connection(Socket socket, String version) {
         this.socket = socket;
-        this.uid = uid;
         this.version = version;
     }
 
     /** Sends an event that has no reply. Any thread may call this. */
     public synchronized void send(Message event) throws IOException {
-        byte[] frame = event.with("version", version).toFrame();
+        byte[] frame = frameOf(event);
         DataOutputStream out =
                 new DataOutputStream(new BufferedOutputStream(socket.getOutputStream()));
         out.writeInt(frame.length);
@@ -32,7 +34,11 @@ public class Connection {
         out.flush();
     }
 
-    /** Sends an event, and waits for Python's reply. */
+    byte[] frameOf(Message event) throws IOException {
+        return event.with("version", version).toFrame();
+    }
+
+    /** Sends an event, and waits for Python's reply. An interrupt does not end the wait. */
     public Message request(Message event, long millis) throws IOException {
         try {
             send(event);
@@ -81,21 +87,17 @@ public class Connection {
         return new Message(frame);
     }
 
-    /** A port that is open while a task starts, and admits only those who know its token. */
+    /** A port that is open until the functions are, and admits only those who know its token. */
     public static class Listener {
-        private final String uid;
         private final String version;
         private final String token = UUID.randomUUID().toString();
         private final ServerSocket server;
 
-        public Listener(String uid, String version) {
-            this.uid = uid;
+        public Listener(String version) {
             this.version = version;
             try {
-                // A channel's sockets, unlike plain ones, give way to Flink's interrupt on cancel.
-                server = ServerSocketChannel.open().socket();
-                server.bind(new InetSocketAddress("127.0.0.1", 0));
-                server.setSoTimeout(CONNECT_MILLIS / 10);
+                server = new ServerSocket(0, MAX_WAITING, InetAddress.getByName("127.0.0.1"));
+                server.setSoTimeout(1);
             } catch (IOException e) {
                 throw new UncheckedIOException(e);
             }
@@ -105,45 +107,41 @@ public class Connection {
             return token + "@" + server.getLocalPort();
         }
 
-        public Connection accept() throws IOException {
-            long deadline = System.currentTimeMillis() + CONNECT_MILLIS;
-            while (System.currentTimeMillis() < deadline) {
-                Socket socket;
-                try {
-                    socket = server.accept();
-                } catch (SocketTimeoutException nobodyYet) {
-                    continue;
-                }
-                socket.setTcpNoDelay(true);
-                Connection connection = new Connection(socket, uid, version);
-                Message hello = helloFrom(connection);
-                boolean admitted = false;
-                try {
-                    admitted = hello != null && connection.expect(hello, "hello") != null;
-                } finally {
-                    if (!admitted) socket.close();
-                }
-                if (admitted) return connection;
+        /** Returns those who have connected, in that order, and closes the port. */
+        public List acceptAll() throws IOException {
+            List sockets = new ArrayList(), admitted = new ArrayList();
+            try {
+                while (sockets.size() < MAX_WAITING) sockets.add(server.accept());
+            } catch (SocketTimeoutException nobodyElse) {
+                // A connection on loopback is waiting here as soon as its maker has it.
+            } finally {
+                close();
             }
-            throw new IOException(
-                    uid
-                            + ": its Python function did not connect. The two must be"
-                            + " chained in one task, with the Python worker on the"
-                            + " TaskManager's own host.");
+            for (Object socket : sockets) {
+                ((Socket) socket).setTcpNoDelay(true);
+                Connection connection = new Connection((Socket) socket, version);
+                if (isAdmitted(connection)) admitted.add(connection);
+                else connection.close();
+            }
+            for (Object each : admitted) {
+                Connection connection = (Connection) each;
+                Object stage = connection.expect(connection.hello, "hello").get("stage");
+                if (stage != null) connection.uid = (String) stage;
+            }
+            return admitted;
         }
 
         public void close() throws IOException {
             server.close();
         }
 
-        /** Returns null for a stranger. */
-        private Message helloFrom(Connection connection) {
+        private boolean isAdmitted(Connection connection) {
             try {
-                Message hello = connection.read(CONNECT_MILLIS / 10, MAX_HELLO_BYTES);
-                byte[] given = String.valueOf(hello.get("token")).getBytes("UTF-8");
-                return MessageDigest.isEqual(given, token.getBytes("UTF-8")) ? hello : null;
+                connection.hello = connection.read(HELLO_MILLIS, MAX_HELLO_BYTES);
+                byte[] given = String.valueOf(connection.hello.get("token")).getBytes("UTF-8");
+                return MessageDigest.isEqual(given, token.getBytes("UTF-8"));
             } catch (Exception silentOrGarbled) {
-                return null;
+                return false;
             }
         }
     }

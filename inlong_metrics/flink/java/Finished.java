@@ -3,8 +3,10 @@ package inlong_metrics;
 import java.io.IOException;
 import java.util.*;
 import org.apache.flink.api.common.TaskInfo;
+import org.apache.flink.api.common.accumulators.ListAccumulator;
 import org.apache.flink.api.common.functions.AggregateFunction;
 import org.apache.flink.runtime.execution.Environment;
+import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
 
 /**
  * Keeps the state and totals of subtasks that have finished, in the job's master.
@@ -13,18 +15,31 @@ import org.apache.flink.runtime.execution.Environment;
  * the job's result loses its totals. If its whole operator had finished, it does not even open.
  */
 public class Finished {
+    private final AbstractStreamOperator operator;
     private final Environment task;
-    private final String uid;
+    private final String session;
 
-    Finished(Environment task, String uid) {
-        this.task = task;
-        this.uid = uid;
+    Finished(AbstractStreamOperator operator, String session) {
+        this.operator = operator;
+        this.task = operator.getContainingTask().getEnvironment();
+        this.session = session;
     }
 
-    /** Names one attempt of one subtask. */
-    String name() {
-        TaskInfo info = task.getTaskInfo();
-        return uid + " " + info.getIndexOfThisSubtask() + " " + info.getAttemptNumber();
+    /** An operator that had finished altogether is set up again, but only to end at once. */
+    static void republishIfNotToRun(AbstractStreamOperator operator) {
+        Finished finished = new Finished(operator, null);
+        if (!finished.task.getTaskStateManager().isTaskDeployedAsFinished()) return;
+        try {
+            Map totals = finished.ask(finished.request("totals", 0L));
+            for (Object name : totals.keySet()) finished.publish((String) name, totals.get(name));
+        } catch (IOException e) {
+            throw new java.io.UncheckedIOException(e);
+        }
+    }
+
+    /** Accumulators outlive the job, in its result. Only a subtask's last attempt counts there. */
+    void publish(Object totals) {
+        publish(name(), totals);
     }
 
     /** Any checkpoint that is taken after the end of input may be the subtask's last. */
@@ -36,13 +51,22 @@ public class Finished {
     }
 
     /** Returns the states that this subtask has to add to those of the restored checkpoint. */
-    Collection statesMissingFrom(long checkpoint) throws IOException {
-        return isRestarted() ? ask(request("claim", checkpoint)).values() : new ArrayList();
+    Collection statesMissingFromCheckpoint() throws IOException {
+        if (!isRestarted()) return new ArrayList();
+        Object restored = task.getTaskStateManager().getRestoreCheckpointId().orElse(-1L);
+        return ask(request("claim", ((Long) restored).longValue())).values();
     }
 
-    /** Returns this subtask's share of the totals that nobody else may report, by name. */
-    Map unclaimedTotals() throws IOException {
-        return isRestarted() ? ask(request("totals", 0L)) : new HashMap();
+    private void publish(String name, Object totals) {
+        ListAccumulator accumulator = new ListAccumulator();
+        accumulator.add(totals);
+        task.getAccumulatorRegistry().getUserMap().put(name, accumulator);
+    }
+
+    /** Names one attempt of one subtask. */
+    private String name() {
+        TaskInfo info = task.getTaskInfo();
+        return session + " " + info.getIndexOfThisSubtask() + " " + info.getAttemptNumber();
     }
 
     private boolean isRestarted() {
@@ -54,7 +78,8 @@ public class Finished {
         Map request = new HashMap();
         request.put("type", type);
         request.put("name", name());
-        request.put("uid", uid);
+        request.put("session", session);
+        request.put("operator", operator.getOperatorID().toHexString());
         request.put("index", task.getTaskInfo().getIndexOfThisSubtask());
         request.put("subtasks", task.getTaskInfo().getNumberOfParallelSubtasks());
         request.put("checkpoint", checkpoint);
@@ -85,10 +110,11 @@ public class Finished {
             for (Object name : kept.keySet().toArray()) {
                 Map entry = (Map) kept.get(name);
                 long index = number(entry, "index") % number(request, "subtasks");
-                if (index != number(request, "index")) continue;
+                if (index != number(request, "index")
+                        || !entry.get("operator").equals(request.get("operator"))) continue;
                 if (request.get("type").equals("totals")) {
                     if (!entry.containsKey("claimedFor")) answer.put(name, entry.get("totals"));
-                } else if (entry.get("uid").equals(request.get("uid"))) {
+                } else if (entry.get("session").equals(request.get("session"))) {
                     if (claim(entry, request)) answer.put(name, entry.get("state"));
                     else kept.remove(name);
                 }

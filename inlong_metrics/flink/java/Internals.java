@@ -10,7 +10,7 @@ import org.apache.flink.runtime.metrics.groups.AbstractMetricGroup;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.graph.*;
 import org.apache.flink.streaming.api.operators.StreamOperator;
-import org.apache.flink.streaming.api.operators.python.AbstractPythonFunctionOperator;
+import org.apache.flink.streaming.api.operators.python.embedded.AbstractEmbeddedPythonFunctionOperator;
 import org.apache.flink.streaming.api.operators.python.process.AbstractExternalPythonFunctionOperator;
 import org.apache.flink.streaming.api.runners.python.beam.BeamPythonFunctionRunner;
 import org.apache.flink.streaming.api.transformations.OneInputTransformation;
@@ -18,6 +18,8 @@ import org.apache.flink.streaming.runtime.tasks.*;
 import org.apache.flink.table.api.internal.TableEnvironmentImpl;
 import org.apache.flink.table.runtime.typeutils.RowDataSerializer;
 import org.apache.flink.table.types.logical.LogicalType;
+import org.objenesis.ObjenesisStd;
+import pemja.core.PythonInterpreter;
 
 /**
  * All that reaches into Flink's private members. Each is looked up as this class loads, so a Flink
@@ -31,6 +33,7 @@ public class Internals {
     private static final Field TARGET = field(StreamEdge.class, "targetId");
     private static final Field MAX_PARALLELISM = field(StreamNode.class, "maxParallelism");
     private static final Field PARALLELISM_SET = field(StreamNode.class, "parallelismConfigured");
+    private static final Field FACTORY = field(StreamNode.class, "operatorFactory");
     private static final Field TYPES = field(RowDataSerializer.class, "types");
     private static final Field EXECUTORS =
             field(StreamExecutionEnvironment.class, "executorServiceLoader");
@@ -40,6 +43,8 @@ public class Internals {
             method(StreamTask.class, "areCheckpointsWithFinishedTasksEnabled");
     private static final Field RUNNER =
             field(AbstractExternalPythonFunctionOperator.class, "pythonFunctionRunner");
+    private static final Field INTERPRETER =
+            field(AbstractEmbeddedPythonFunctionOperator.class, "interpreter");
     private static final Method START_BUNDLE =
             method(BeamPythonFunctionRunner.class, "checkInvokeStartBundle");
     private static final Field GROUPS = field(AbstractMetricGroup.class, "groups");
@@ -60,6 +65,23 @@ public class Internals {
             to.addInEdge((StreamEdge) edge);
         }
         from.getInEdges().clear();
+    }
+
+    static void setFactory(StreamNode node, Object factory) throws Exception {
+        FACTORY.set(node, factory);
+    }
+
+    /** Returns an object of a subclass that has the same fields. No constructor runs. */
+    static Object copyAs(Object original, Class subclass) throws Exception {
+        Object copy = new ObjenesisStd(false).newInstance(subclass);
+        for (Class type = original.getClass(); type != Object.class; type = type.getSuperclass()) {
+            for (Field field : type.getDeclaredFields()) {
+                if (Modifier.isStatic(field.getModifiers())) continue;
+                field.setAccessible(true);
+                field.set(copy, field.get(original));
+            }
+        }
+        return copy;
     }
 
     static void copyParallelism(StreamGraph graph, StreamNode from, Integer to) throws Exception {
@@ -201,23 +223,16 @@ public class Internals {
         return null;
     }
 
-    /** Process mode opens a function with its first bundle, which an idle stream never brings. */
-    static void openPythonFunctions(StreamTask task) throws Exception {
-        for (Object operator : pythonOperators(task)) {
-            if (operator instanceof AbstractExternalPythonFunctionOperator) {
-                Object runner = RUNNER.get(operator);
-                if (runner == null) continue; // On another branch, which has yet to open.
-                START_BUNDLE.invoke(runner, new Object[0]);
-                ((PythonFunctionRunner) runner).flush();
-            }
-        }
+    /** Returns null in process mode. */
+    static PythonInterpreter interpreter(Object operator) throws Exception {
+        if (!(operator instanceof AbstractEmbeddedPythonFunctionOperator)) return null;
+        return (PythonInterpreter) INTERPRETER.get(operator);
     }
 
-    /** Returns once every Python function of the task has handled all records given to it. */
-    static void endPythonBundles(StreamTask task) throws Exception {
-        for (Object operator : pythonOperators(task)) {
-            ((AbstractPythonFunctionOperator) operator).prepareSnapshotPreBarrier(Long.MAX_VALUE);
-        }
+    static void runEmptyBundle(Object operator) throws Exception {
+        Object runner = RUNNER.get(operator);
+        START_BUNDLE.invoke(runner, new Object[0]);
+        ((PythonFunctionRunner) runner).flush();
     }
 
     /** Tells whether the task will wait for one more checkpoint after its input has ended. */
@@ -225,16 +240,7 @@ public class Internals {
         return ((Boolean) LAST_CHECKPOINT.invoke(task, new Object[0])).booleanValue();
     }
 
-    private static List pythonOperators(StreamTask task) throws Exception {
-        List found = new ArrayList();
-        for (Object operator : operators(task)) {
-            if (operator.getClass().getName().contains(".api.operators.python."))
-                found.add(operator);
-        }
-        return found;
-    }
-
-    private static List operators(StreamTask task) throws Exception {
+    static List operators(StreamTask task) throws Exception {
         List found = new ArrayList();
         for (Object wrapper : ((OperatorChain) CHAIN.get(task)).getAllOperators()) {
             found.add(((StreamOperatorWrapper) wrapper).getStreamOperator());

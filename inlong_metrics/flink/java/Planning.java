@@ -20,16 +20,18 @@ public class Planning {
     private BiFunction python;
     private String name;
 
-    /** Returns the name of the Python that hears of these jobs: an earlier one, or else this. */
-    public String install(StreamExecutionEnvironment env, BiFunction python, String name)
+    /** Returns the name of the Python that already hears of these jobs, or null. */
+    public String nameInstalledIn(StreamExecutionEnvironment env) throws Exception {
+        Object handler = handlerOf(Internals.executorLoader(env));
+        return handler instanceof Submitting ? ((Submitting) handler).planning.name : null;
+    }
+
+    public void install(StreamExecutionEnvironment env, BiFunction python, String name)
             throws Exception {
-        Object loader = Internals.executorLoader(env);
-        Object earlier = handlerOf(loader);
-        if (earlier instanceof Submitting) return ((Submitting) earlier).planning.name;
         this.python = python;
         this.name = name;
+        Object loader = Internals.executorLoader(env);
         Internals.setExecutorLoader(env, standIn(loader, new Submitting(loader, this)));
-        return name;
     }
 
     Message ask(Message question) {
