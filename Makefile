@@ -61,6 +61,10 @@ tests/.jars/.ready: tests/pom.xml
 		'opentelemetry-exporter-otlp-proto-http==1.27.*' 'opentelemetry-exporter-otlp-proto-grpc==1.27.*'
 	touch $@
 
+.venv-seaweedfs/.ready:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge seaweedfs
+	touch $@
+
 .venv-python%/.ready: pyproject.toml
 	$(call with_interpreter,python=$*)
 

@@ -19,13 +19,16 @@ from inlong_metrics.reporters import PrometheusReporter
 OPTIONS = {"inlong.metric.labels": "groupId=shop&streamId=orders&nodeId=in", "dirty.ignore": "true"}
 
 
+def parse(message):
+    """A message with no value is a tombstone, which says that its key has been deleted."""
+    return {"deleted": message.key()} if message.value() is None else json.loads(message.value())
+
+
 class OrderReader:
     def __init__(self, source, topic, settings, checkpoint_seconds=1.0):
         self.source = source
         self.kafka = KafkaMetrics(source)
-        self.decode = source.wrap_deserialize(
-            lambda message: json.loads(message.value()), event_time=lambda order: order.get("time")
-        )
+        self.decode = source.wrap_deserialize(parse)  # A message's timestamp gives the lags.
         self.checkpoint_ids = itertools.count(1)
         self.checkpoint_seconds = checkpoint_seconds
         self.checkpoint_due = 0.0

@@ -2,17 +2,24 @@
 
     python examples/postgres_cdc.py "host=localhost dbname=shop user=replicator" checkpoint.json
 
-The server needs wal_level=logical. The metric state is saved in one file with the log position,
-so the counts after a restart are those of exactly the changes before that position.
+The server needs wal_level=logical, and the role needs REPLICATION and SELECT. The metric state is
+saved in one file with the log position, so the counts after a kill are those of exactly the
+changes before that position.
+
+All that it makes in the database is a replication slot. Ctrl-C or SIGTERM removes the slot and the
+file. After a kill the slot holds the log back, until you run the reader again.
 """
 
 import argparse
 import itertools
 import json
 import os
+import re
 import select
-import struct
+import signal
 import time
+from collections import Counter
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psycopg2
@@ -22,9 +29,17 @@ from psycopg2.extras import LogicalReplicationConnection
 from inlong_metrics import CdcExactlyMetric, MetricOption, MetricRegistry, MetricState, RowKind
 from inlong_metrics.reporters import PrometheusReporter
 
-NAME = "inlong_example"  # Of the publication and of the replication slot.
-KINDS = {b"I": RowKind.INSERT, b"U": RowKind.UPDATE_AFTER, b"D": RowKind.DELETE}
-POSTGRES_EPOCH_MS = 946_684_800_000
+SLOT = "inlong_example"
+KINDS = {"INSERT": RowKind.INSERT, "UPDATE": RowKind.UPDATE_AFTER, "DELETE": RowKind.DELETE}
+NAME = r'("(?:[^"]|"")+"|[^".]+?)'
+CHANGE = re.compile(rf"table {NAME}\.{NAME}: (INSERT|UPDATE|DELETE):")
+TABLES = """SELECT nspname, relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind = 'r' AND relpersistence = 'p' AND has_table_privilege(pg_class.oid, 'SELECT')
+    AND nspname NOT IN ('pg_catalog', 'information_schema')"""
+
+
+def unquoted(name):
+    return name[1:-1].replace('""', '"') if name.startswith('"') else name
 
 
 class Reader:
@@ -37,8 +52,15 @@ class Reader:
             option, registry, saved and MetricState.from_json(saved["metrics"])
         )
         self.checkpoint_ids = itertools.count(1)
-        self.log = psycopg2.connect(dsn, connection_factory=LogicalReplicationConnection).cursor()
+        self.log = self.connect_to_log()
         self.database = self.log.connection.info.dbname
+
+    def connect_to_log(self):
+        settings = {
+            "connection_factory": LogicalReplicationConnection,
+            "options": "-c DateStyle=ISO",
+        }
+        return psycopg2.connect(self.dsn, **settings).cursor()
 
     def checkpoint(self):
         checkpoint_id = next(self.checkpoint_ids)
@@ -51,65 +73,61 @@ class Reader:
         os.replace(file.name, self.path)
         self.cdc.notify_checkpoint_complete(checkpoint_id, size=len(text))
 
+    def start_afresh(self):
+        """Remove the checkpoint, and the slot that belongs to it."""
+        self.log.connection.close()
+        self.path.unlink(missing_ok=True)
+        self.log = self.connect_to_log()
+        with suppress(psycopg2.errors.UndefinedObject):
+            self.log.execute(f"DROP_REPLICATION_SLOT {SLOT} WAIT")
+
     def read_snapshot(self):
-        """Start afresh: a snapshot that was cut short has left no checkpoint."""
         self.cdc.begin_snapshot()
-        connection = psycopg2.connect(self.dsn)
-        with connection, connection.cursor() as cursor:
-            cursor.execute(f"DROP PUBLICATION IF EXISTS {NAME}")
-            cursor.execute(f"CREATE PUBLICATION {NAME} FOR ALL TABLES")
-            cursor.execute(
-                "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots "
-                "WHERE slot_name = %s",
-                [NAME],
-            )
-        self.log.execute(f"CREATE_REPLICATION_SLOT {NAME} LOGICAL pgoutput EXPORT_SNAPSHOT")
+        self.start_afresh()  # A snapshot that was cut short has left a slot.
+        # This plugin needs no publication, which only a table's owner may make.
+        self.log.execute(f"CREATE_REPLICATION_SLOT {SLOT} LOGICAL test_decoding EXPORT_SNAPSHOT")
         _, start, snapshot, _ = self.log.fetchone()
-        connection.set_session("REPEATABLE READ", readonly=True)
-        with connection, connection.cursor() as cursor:
+        with closing(psycopg2.connect(self.dsn)) as connection:
+            connection.set_session("REPEATABLE READ", readonly=True)
+            cursor = connection.cursor()
             cursor.execute("SET TRANSACTION SNAPSHOT %s", [snapshot])
-            cursor.execute(
-                "SELECT schemaname, tablename FROM pg_publication_tables WHERE pubname = %s", [NAME]
-            )
+            cursor.execute(TABLES)
             tables = {(s, t): self.cdc.table(self.database, t, s) for s, t in cursor.fetchall()}
             for table in tables.values():
                 table.plan_splits(1)
             for name, table in tables.items():
                 with table.split(), connection.cursor("rows") as rows:
-                    rows.execute(sql.SQL("SELECT t::text FROM {} t").format(sql.Identifier(*name)))
+                    query = sql.SQL("SELECT ROW(t.*)::text FROM ONLY {} t")
+                    rows.execute(query.format(sql.Identifier(*name)))
                     for (row,) in rows:
                         table.output_snapshot(1, len(row.encode()))
-        connection.close()
         high, low = start.split("/")
         self.position = int(high, 16) << 32 | int(low, 16)
         self.checkpoint()
 
     def read_log(self, checkpoint_seconds):
         self.cdc.begin_stream()
-        options = {"proto_version": "1", "publication_names": NAME}
-        self.log.start_replication(NAME, start_lsn=self.position, options=options)
-        tables, commit_time, due = {}, None, 0.0
+        options = {"include-timestamp": "on"}
+        self.log.start_replication(SLOT, start_lsn=self.position, options=options, decode=True)
+        rows, sizes, due = Counter(), Counter(), 0.0
         while True:
-            # Checkpoints fall between transactions, where the log can be resumed.
-            if commit_time is None and time.monotonic() >= due:
+            if time.monotonic() >= due:
                 self.checkpoint()
                 self.log.send_feedback(flush_lsn=self.position)
                 due = time.monotonic() + checkpoint_seconds
             message = self.log.read_message()
             if message is None:
                 select.select([self.log], [], [], 0.1)
-                continue
-            tag, body = message.payload[:1], message.payload[1:]
-            if tag == b"B":
-                commit_time = POSTGRES_EPOCH_MS + struct.unpack_from(">8xq", body)[0] // 1000
-            elif tag == b"C":
-                commit_time, self.position = None, struct.unpack_from(">9xQ", body)[0]
-            elif tag == b"R":
-                schema, table = (name.decode() for name in body[4:].split(b"\0")[:2])
-                tables[body[:4]] = self.cdc.table(self.database, table, schema)
-            elif tag in KINDS:
+            elif change := CHANGE.match(message.payload):
+                rows[change.groups()] += 1
+                sizes[change.groups()] += message.data_size
+            elif commit := re.fullmatch(r"COMMIT \d+ \(at (.+)\)", message.payload):
+                # Changes count when their transaction ends, where the log can be resumed.
                 fetch_time = int(time.time() * 1000)
-                tables[body[:4]].output_metrics(1, len(body), commit_time, fetch_time, KINDS[tag])
+                for key, count in rows.items():
+                    table = self.cdc.table(self.database, unquoted(key[1]), unquoted(key[0]))
+                    table.output_metrics(count, sizes[key], commit[1], fetch_time, KINDS[key[2]])
+                rows, sizes, self.position = Counter(), Counter(), message.data_start
 
 
 def main():
@@ -119,12 +137,16 @@ def main():
     parser.add_argument("--port", default="9249-9260")
     parser.add_argument("--checkpoint-seconds", type=float, default=1)
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     registry = MetricRegistry()
     reader = Reader(arguments.dsn, arguments.checkpoint_file, registry)
-    with PrometheusReporter(registry, arguments.port), reader.cdc:
-        if reader.position is None:
-            reader.read_snapshot()
-        reader.read_log(arguments.checkpoint_seconds)
+    try:
+        with PrometheusReporter(registry, arguments.port), reader.cdc:
+            if reader.position is None:
+                reader.read_snapshot()
+            reader.read_log(arguments.checkpoint_seconds)
+    except KeyboardInterrupt:
+        reader.start_afresh()
 
 
 if __name__ == "__main__":

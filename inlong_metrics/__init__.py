@@ -3,17 +3,26 @@
 from ._connector.audit.ledger import AuditPacket, AuditRow
 from ._connector.base import ExactlyMetric
 from ._connector.cdc import CdcExactlyMetric, CdcTable
-from ._connector.dirty_record import SKIPPED, DirtyRecord, DirtySink, DirtyType, Skipped
+from ._connector.dirty_record import (
+    SKIPPED,
+    DirtyRecord,
+    DirtySink,
+    DirtyType,
+    Skipped,
+    without_skipped,
+)
 from ._connector.dirty_sinks import JsonLinesDirtySink
-from ._connector.options import AuditOption, DirtyOption, MetricOption, RegisteredMetric
-from ._connector.records import RowKind, estimate_size
+from ._connector.options import AuditOption, DirtyOption, MetricOption, RegisteredMetric, S3Option
+from ._connector.records import RowKind
 from ._connector.sink import SinkExactlyMetric, SinkTable
+from ._connector.sizes import estimate_size
 from ._connector.source import SourceExactlyMetric
 from ._connector.state import MetricState
 from ._core.clock import Clock, ManualClock
 from ._core.groups import MetricGroup, MetricRegistry
 from ._core.instruments import Counter, Gauge, Histogram, Meter
 from ._core.messages import MetricConfigError
+from ._core.stopwatch import Stopwatch
 from ._core.version import VERSION as __version__
 
 __all__ = [
@@ -42,10 +51,13 @@ __all__ = [
     "MetricState",
     "RegisteredMetric",
     "RowKind",
+    "S3Option",
     "SinkExactlyMetric",
     "SinkTable",
     "Skipped",
     "SourceExactlyMetric",
+    "Stopwatch",
     "__version__",
     "estimate_size",
+    "without_skipped",
 ]

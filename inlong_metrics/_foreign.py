@@ -90,6 +90,13 @@ def export_over_http(exporter: Any, body: bytes) -> tuple[bool, int | None]:
 # pypaimon
 
 
+def paimon_writers(write: Any) -> list[Any] | None:
+    """Return None for a native writer. It swaps itself for another if asked for its attributes."""
+    attributes = vars(vars(write).get("_python_writer") or write)
+    store = attributes.get("file_store_write")
+    return None if store is None else list(store.data_writers.copy().values())
+
+
 def paimon_buffer_bytes(writer: Any) -> int:
     # Writers of blob and vector tables keep their ordinary columns in a buffer of their own.
     return int(getattr(writer, "_normal_buffer", writer._buffer).nbytes)

@@ -11,6 +11,7 @@ from typing import Any
 from typing_extensions import assert_type
 
 from inlong_metrics import MetricOption, MetricRegistry, SourceExactlyMetric
+from inlong_metrics import SKIPPED, without_skipped
 from inlong_metrics.reporters import PrometheusReporter, Reading, ScheduledReporter
 
 registry = MetricRegistry()
@@ -34,6 +35,10 @@ class Own:
 assert_type(parse(b"", strict=True), int)
 later = assert_type(parse_later(b""), Coroutine[Any, Any, str])
 source.output_metrics(1, 2, data_time=3)
+if (order := parse(b"")) is not SKIPPED:
+    assert_type(order, int)
+assert_type(list(without_skipped(map(parse, [b""]))), list[int])
+assert_type(next(source.wrap_iter(["a"])), str)
 with PrometheusReporter(registry) as reporter, ScheduledReporter(registry, Own()):
     assert_type(reporter.port, int)
 

@@ -14,7 +14,7 @@ from .node import open_node
 from .options import MetricOption
 from .parts.checkpoints import checked_id
 from .parts.metrics import Metrics
-from .records import estimate_size
+from .sizes import estimate_size
 from .state import MetricState
 
 MetricT = TypeVar("MetricT", bound="ExactlyMetric")
@@ -80,9 +80,16 @@ class ExactlyMetric:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def wrap_transform(self, fn: F) -> F:
-        """Time each call of `fn` as processingLatency, and count those that raise."""
-        return wrap(fn, TransformProbe(self.node))
+    def wrap_transform(self, fn: F, *, name: str | None = None) -> F:
+        """Time each call of `fn` as processingLatency, and count those that raise.
+
+        With a `name`, the step has its own timer and errors, under the label `transform=name`.
+        """
+        return wrap(fn, TransformProbe(self.node, name))
+
+    def filtered(self, rows: int = 1) -> None:
+        """Count records that you leave out on purpose, so that they are not taken for lost."""
+        self.node.metrics.counter(catalog.FILTERED).inc(rows)
 
     # Dirty data
 
@@ -158,6 +165,7 @@ class ExactlyMetric:
 
     def commit_audit(self) -> None:
         """Release all audit counts so far. This is for connectors that have no checkpoints."""
+        self.node.settle()
         self.node.audit.commit()
 
     def flush_audit(self, timeout: float | None = None) -> bool:
@@ -168,6 +176,7 @@ class ExactlyMetric:
 
     def values(self) -> dict[str, float]:
         """Return counters, gauges and rates by name. A subgroup's names start with its path."""
+        self.node.settle()
         return self.node.totals.values()
 
     def state(self) -> MetricState:

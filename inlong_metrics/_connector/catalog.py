@@ -75,6 +75,12 @@ DESERIALIZE_ERRORS = counter(
     aliases=["numRecordsInErrors"],
     fault=True,
 )
+INCOMPLETE = counter(
+    "numDeserializeIncomplete",
+    "{record}",
+    "Dirty inputs of which some rows had been emitted, and the rest was not read.",
+    fault=True,
+)
 LAST_DESERIALIZE = gauge(
     "deserializeTimeLag", "ms", "Duration of the last call to deserialize that returned."
 )
@@ -83,6 +89,7 @@ FETCH_LAG = gauge(
     "currentFetchEventTimeLag", "ms", "Fetch time less data time, of the last record."
 )
 EMIT_LAG = gauge("currentEmitEventTimeLag", "ms", "Emit time less data time, of the last record.")
+WORST_EMIT_LAG = gauge("maxEmitEventTimeLag", "ms", "The greatest emit lag of the last minute.")
 DATA_TIME = gauge("currentReadTimestampMs", "ms", "Data time of the last record that had one.")
 IDLE_TIME = gauge("sourceIdleTime", "ms", "Time since the last record.")
 WATERMARK_LAG = gauge("watermarkLag", "ms", "Now less the last watermark given.")
@@ -100,11 +107,17 @@ LAST_SERIALIZE = gauge(
     "serializeTimeLag", "ms", "Duration of the last call to serialize that returned."
 )
 SERIALIZE_TIME = timer("serializeTime", "Durations of the calls to serialize that returned.")
-WRITE_ERRORS = counter("numRecordsOutErrors", _CALL, "Calls to write that raised.", fault=True)
+WRITE_ERRORS = counter("numRecordsOutErrors", _CALL, "Writes that failed.", fault=True)
+FAILED_RECORDS = counter(
+    "numRecordsOutFailed", "{record}", "Records whose write failed or was rolled back.", fault=True
+)
 LAST_WRITE = gauge("currentSendTime", "ms", "Duration of the last call to write that returned.")
 WRITE_TIME = timer("sendTime", "Durations of the calls to write that returned.")
 END_TO_END_LAG = gauge(
     "currentEndToEndLag", "ms", "Write time less data time, of the last record that had one."
+)
+WORST_END_TO_END_LAG = gauge(
+    "maxEndToEndLag", "ms", "The greatest end-to-end lag of the last minute."
 )
 ROWS_OUT = {
     kind: counter(f"num{name}RecordsOut", "{record}", f"{what} written by a Java sink.", exact=True)
@@ -121,6 +134,7 @@ DIRTY_RECORDS = counter(
     "dirtyRecordsOut", "{record}", "Records set aside as dirty.", exact=True, fault=True
 )
 DIRTY_BYTES = counter("dirtyBytesOut", "By", "Bytes set aside as dirty.", exact=True, fault=True)
+FILTERED = counter("numRecordsFiltered", "{record}", "Records left out on purpose.", exact=True)
 SIDE_OUTPUT_ERRORS = counter(
     "dirtySideOutputErrors", "{record}", "Dirty records that side output failed on.", fault=True
 )

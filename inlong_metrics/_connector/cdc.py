@@ -14,8 +14,10 @@ from .base import Table
 from .parts.metrics import Metrics
 from .parts.phases import SNAPSHOT, STREAM, Progress, Splits
 from .parts.tables import Tables, table_path
-from .records import RowKind, Time, estimate_size, kind_of
+from .records import RowKind, kind_of
+from .sizes import estimate_size
 from .source import SourceExactlyMetric
+from .times import Time
 
 
 class _Kind(NamedTuple):

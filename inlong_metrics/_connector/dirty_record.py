@@ -1,8 +1,10 @@
 """What a dirty record is, and what can receive one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
-from typing import Any, Final, NamedTuple, Protocol
+from typing import Any, Final, NamedTuple, Protocol, TypeVar
+
+T = TypeVar("T")
 
 
 class Skipped(Enum):
@@ -14,8 +16,17 @@ class Skipped(Enum):
         return "SKIPPED"
 
 
-SKIPPED: Final = Skipped.SKIPPED
+# As Any, it can be compared with a hook's result, whose declared type does not include it.
+SKIPPED: Final[Any] = Skipped.SKIPPED
 """What a wrapped hook returns for a dirty record under `dirty.ignore`. Compare with `is`."""
+
+
+def without_skipped(results: Iterable[T | Skipped]) -> Iterator[T]:
+    """Yield only the good records, so that SKIPPED cannot reach a sink.
+
+    write(list(without_skipped(map(decode, lines))))
+    """
+    return (result for result in results if not isinstance(result, Skipped))
 
 
 class DirtyType(str, Enum):
@@ -49,7 +60,9 @@ class DirtyType(str, Enum):
 class DirtyRecord(NamedTuple):
     """A record that was set aside, with the error's `message` and the `time` in epoch seconds.
 
-    `labels`, `tag` and `identifier` come from the options, with their templates filled.
+    `labels`, `tag` and `identifier` come from the options, with their templates filled. Of a Kafka
+    message, `data` is the value and `origin` has the rest. `emitted` is how many rows a generator
+    had given before it raised.
     """
 
     data: Any
@@ -59,6 +72,8 @@ class DirtyRecord(NamedTuple):
     labels: Mapping[str, str]
     tag: str
     identifier: str
+    origin: Mapping[str, Any] = {}
+    emitted: int = 0
 
 
 class DirtySink(Protocol):

@@ -52,7 +52,7 @@ class Node:
         self.audit = Audit(metrics, audit_option) if audit_option else NoAudit()
         channel = self.audit.channel((audit_option and audit_option.ids) or (role.audit_id,))
         self.traffic = metrics.attach(Traffic(metrics, role, self.timer, channel))
-        self.checkpoints = Checkpoints(metrics, self.audit, flushes=is_sink)
+        self.checkpoints = Checkpoints(metrics, self.audit, self._flush, counts_flush=is_sink)
         self.phases = Phases(metrics)
         self.totals = Totals(metrics)
         # The order matters: checkpoints add to the totals, and tie audit's counts to the barrier.
@@ -66,9 +66,18 @@ class Node:
         self._parts.insert(0, self.metrics.attach(part))
         return part
 
-    def busy_timer(self, spec: Spec) -> Timer:
+    def add_last(self, part: PartT) -> PartT:
+        """Add a part that adds to what the others save."""
+        self._parts.append(self.metrics.attach(part))
+        return part
+
+    def settle(self) -> None:
+        for part in self._parts:
+            part.settle()
+
+    def busy_timer(self, spec: Spec, metrics: Metrics | None = None) -> Timer:
         """Return a timer whose calls count as busy time."""
-        timer = self.metrics.timer(spec)
+        timer = (metrics or self.metrics).timer(spec)
         self._busy_timers[timer] = None
         return timer
 
@@ -81,6 +90,7 @@ class Node:
         }
 
     def save(self) -> MetricState:
+        self.settle()
         draft = Draft()
         for part in self._parts:
             part.save(draft)
@@ -93,8 +103,14 @@ class Node:
     def close(self, timeout: float | None) -> None:
         if not self._closed:
             self._closed = True
+            self.settle()
+            self.dirty.close(timeout)
             self.audit.close(timeout)
             self.metrics.close()
+
+    def _flush(self) -> None:
+        self.settle()
+        self.dirty.flush()
 
     def _busy_ms(self) -> float:
         return min(1000.0, sum(timer.busy_ms_per_second() for timer in self._busy_timers.copy()))

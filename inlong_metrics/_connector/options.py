@@ -22,17 +22,23 @@ SIDE_OUTPUT = "dirty.side-output."
 _SIDE_OUTPUT_KEYS = (
     "enable connector format ignore-errors log.enable labels log-tag field-delimiter file.path"
 )
+_S3_KEYS = (
+    "line-delimiter retries batch.size batch.bytes batch.interval s3.endpoint s3.region s3.bucket "
+    "s3.key s3.access-key-id s3.secret-key-id"
+)
 _DIRTY_KEYS = (
     "dirty.ignore",
     "dirty.identifier",
     *(SIDE_OUTPUT + key for key in _SIDE_OUTPUT_KEYS.split()),
 )
-KEYS = frozenset([LABELS_KEY, HOSTS_KEY, IDS_KEY, CHANGELOG_KEY, CLOSE_TIMEOUT_KEY, *_DIRTY_KEYS])
-
-# These only tune InLong's batching connectors, and InLong's manager writes them into every job.
-_UNUSED_KEYS = tuple(
-    SIDE_OUTPUT + key for key in ("batch.", "retries", "line-delimiter", "s3.", "inlong-sdk.")
+KEYS = frozenset(
+    [LABELS_KEY, HOSTS_KEY, IDS_KEY, CHANGELOG_KEY, CLOSE_TIMEOUT_KEY, *_DIRTY_KEYS]
+    + [SIDE_OUTPUT + key for key in _S3_KEYS.split()]
 )
+
+# These belong to a connector that this library lacks, but InLong's manager writes them anyway.
+_UNUSED_KEYS = SIDE_OUTPUT + "inlong-sdk."
+_OLD_KEYS = {"inlong.metric": LABELS_KEY, "inlong.audit": HOSTS_KEY}
 _LONGEST_ID = 255  # InLong's store drops rows with longer strings, after the proxy said SUCCESS.
 _CLOSE_SECONDS = 10.0
 _MAX_PAIRS = 32
@@ -65,10 +71,28 @@ class AuditOption(NamedTuple):
     close_timeout: float
 
 
+@attrs.frozen
+class S3Option:
+    """The options of the `s3` connector for dirty records. Those that were not given are empty."""
+
+    endpoint: str
+    region: str
+    bucket: str
+    key: str
+    access_key_id: str = attrs.field(repr=False)
+    secret_key: str = attrs.field(repr=False)
+    batch_size: int
+    batch_bytes: int
+    batch_seconds: float
+    retries: int
+    line_delimiter: str
+    has_format: bool
+
+
 class DirtyOption(NamedTuple):
     """The `dirty.*` options.
 
-    `connector` is `log`, `file`, or empty where the program gives its own sink.
+    `connector` is `log`, `file`, `s3`, or empty where the program gives its own sink.
     """
 
     ignore: bool
@@ -81,6 +105,7 @@ class DirtyOption(NamedTuple):
     identifier: str
     delimiter: str
     path: str
+    s3: S3Option | None = None
 
 
 @attrs.frozen(repr=False)
@@ -159,6 +184,11 @@ def _refuse_near_misses(options: Mapping[str, Any]) -> None:
     for key in options:
         if not isinstance(key, str) or is_ours(key):
             continue
+        if key in _OLD_KEYS:
+            raise MetricConfigError(
+                f"{key!r} is an option of InLong 1.2. Use {_OLD_KEYS[key]!r} instead"
+                + (f", with {_LABELS_FORM}" if key == "inlong.metric" else "")
+            )
         ours = key.startswith(SIDE_OUTPUT)
         if meant := settings.nearest(key, KEYS, 0.0 if ours else 0.88):
             raise MetricConfigError(f"{key!r} is not an option; did you mean {meant!r}?")
@@ -226,7 +256,7 @@ def _read_dirty(options: Mapping[str, Any]) -> DirtyOption | None:
     settings.flag(options, SIDE_OUTPUT + "log.enable", True)
     connector = ""
     if enabled:
-        connector = settings.choice(options, SIDE_OUTPUT + "connector", ("log", "file"), "")
+        connector = settings.choice(options, SIDE_OUTPUT + "connector", ("log", "file", "s3"), "")
     path = settings.text(options, SIDE_OUTPUT + "file.path").strip()
     if connector == "file" and not path:
         raise bad_option(SIDE_OUTPUT + "file.path", path, "a file's path for the file connector")
@@ -237,7 +267,7 @@ def _read_dirty(options: Mapping[str, Any]) -> DirtyOption | None:
     labels = _parse_pairs(settings.text(options, labels_key), labels_key, "key=value&key=value")
     return DirtyOption(
         ignore=ignore,
-        side_output=ignore and enabled,
+        side_output=enabled,
         connector=connector,
         format=settings.choice(options, SIDE_OUTPUT + "format", ("csv", "json"), "csv"),
         ignore_errors=settings.flag(options, SIDE_OUTPUT + "ignore-errors", True),
@@ -246,6 +276,50 @@ def _read_dirty(options: Mapping[str, Any]) -> DirtyOption | None:
         identifier=settings.text(options, "dirty.identifier"),
         delimiter=delimiter,
         path=path,
+        s3=_read_s3(options) if connector == "s3" else None,
+    )
+
+
+def _read_s3(options: Mapping[str, Any]) -> S3Option:
+    def text(key: str, default: str = "") -> str:
+        return settings.text(options, SIDE_OUTPUT + key).strip() or default
+
+    def whole(key: str, default: int, least: int) -> int:
+        given = text(key, str(default))
+        if not re.fullmatch("[0-9]{1,18}", given) or int(given) < least:
+            raise bad_option(SIDE_OUTPUT + key, given, f"a whole number of {least} or more")
+        return int(given)
+
+    if not re.fullmatch(r"[\w.-]{3,255}", bucket := text("s3.bucket")):
+        raise bad_option(SIDE_OUTPUT + "s3.bucket", bucket, "a bucket's name, with no s3:// or /")
+    endpoint = text("s3.endpoint")
+    if endpoint and not re.fullmatch(r"(?i)(https?://)?[\w.:\[\]-]+(/[^\s@]*)?", endpoint):
+        shown = endpoint.rpartition("@")[2]
+        raise bad_option(SIDE_OUTPUT + "s3.endpoint", shown, "a host, or an http or https URL")
+    access_key_id, secret_key = text("s3.access-key-id"), text("s3.secret-key-id")
+    if bool(access_key_id) != bool(secret_key):
+        raise MetricConfigError(
+            f"{SIDE_OUTPUT}s3.access-key-id and s3.secret-key-id: give both, or neither to use "
+            "boto3's own credentials"
+        )
+    line_delimiter = settings.text(options, SIDE_OUTPUT + "line-delimiter", "\n")
+    line_delimiter = line_delimiter.replace("\\n", "\n").replace("\\r", "\r")  # SQL has no escapes.
+    if line_delimiter.isprintable():
+        expected = "a line break or another control character, which no record can hold"
+        raise bad_option(SIDE_OUTPUT + "line-delimiter", line_delimiter, expected)
+    return S3Option(
+        endpoint=endpoint if "://" in endpoint or not endpoint else f"https://{endpoint}",
+        region=text("s3.region"),
+        bucket=bucket,
+        key=text("s3.key").strip("/"),
+        access_key_id=access_key_id,
+        secret_key=secret_key,
+        batch_size=whole("batch.size", 100, 1),
+        batch_bytes=whole("batch.bytes", 10_240, 1),
+        batch_seconds=settings.duration(options, SIDE_OUTPUT + "batch.interval") or 60.0,
+        retries=whole("retries", 3, 0),
+        line_delimiter=line_delimiter,
+        has_format=bool(text("format")),
     )
 
 

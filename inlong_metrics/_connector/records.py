@@ -1,16 +1,22 @@
-"""What can be told of a record by looking at it: its row kind, its size and its data time."""
+"""What a record or a batch is, told by looking at it. No library of frames is imported."""
 
-from contextlib import suppress
-from datetime import datetime
-from enum import Enum
+import io
+from collections import deque
+from collections.abc import Mapping
+from enum import Enum, auto
+from functools import lru_cache
+from types import AsyncGeneratorType
 from typing import Any
 
-from .._core import checks
-
-Time = float | datetime | None
-"""Epoch milliseconds or an aware datetime. None, zero or less means absent."""
-
-END_OF_TIME_MS = 253_402_300_800_000  # The year 10000.
+_DICT_VALUES = type(dict[Any, Any]().values())
+_BUILT_IN_ITERATORS = ("builtins", "itertools", "_collections", "collections", "_csv")
+_MARKS_OF_A_ROW = (
+    "__dataclass_fields__",
+    "__attrs_attrs__",
+    "model_fields",
+    "get_row_kind",
+    "keys",
+)
 
 
 class RowKind(Enum):
@@ -24,76 +30,136 @@ class RowKind(Enum):
     __hash__ = object.__hash__  # Enum's own runs Python code on every dictionary lookup.
 
 
+class Form(Enum):
+    PLAIN = auto()
+    """Text, a number, a dict and the like: one record, whatever its attributes."""
+    OBJECT = auto()
+    MESSAGE = auto()
+    """What a Kafka client gives."""
+    PROTOBUF = auto()
+    LIST = auto()
+    TUPLE = auto()
+    """A row, unless its items are all rows."""
+    ARRAY = auto()
+    FRAME = auto()
+    """A table or a column of Arrow, pandas or polars."""
+    ITERATOR = auto()
+    """One that can be swapped for another with the same items."""
+    STREAM = auto()
+    """A file, a cursor or a lazy frame. What is in it cannot be told without using it up."""
+
+    __hash__ = object.__hash__
+
+
+def form_of(record: Any) -> Form:
+    form = _form_of_class(type(record))  # type: ignore[arg-type]
+    if form is Form.OBJECT and hasattr(record, "topic") and _is_message(record):
+        return Form.MESSAGE
+    return form
+
+
+def is_batch(record: Any, form: Form) -> bool:
+    if form is Form.TUPLE:
+        if record and not _is_row(type(record[0])):  # type: ignore[arg-type]
+            return False
+        return all(map(_is_row, set(map(type, record))))
+    if form is Form.ARRAY:
+        return bool(getattr(record, "ndim", 1))
+    return form is Form.LIST or form is Form.FRAME
+
+
 def kind_of(record: object) -> RowKind | None:
     """Return the kind of a PyFlink Row, or None for anything else."""
     read = getattr(record, "get_row_kind", None)
     return RowKind[read().name] if read else None
 
 
-def estimate_size(record: Any) -> int:
-    """Return a record's size in bytes. It never raises.
-
-    Text counts as UTF-8, buffers by their bytes and None as 0. A message with a `value` (as Kafka
-    clients give) counts that, and a list of texts or buffers their sum. Anything else counts its
-    text form, as in InLong.
-    """
-    if record.__class__ is bytes or (record.__class__ is str and record.isascii()):
-        return len(record)
-    try:
-        return _estimate(record)
-    except Exception:
-        return 0
+def part_of(message: Any, name: str) -> Any:
+    """confluent-kafka has methods where the other clients have attributes."""
+    part = getattr(message, name, None)
+    return part() if callable(part) else part
 
 
-def payload(record: Any) -> Any:
-    """Return the text or bytes inside a message, or else the record itself."""
-    if hasattr(record, "topic") and hasattr(record, "value"):
-        return record.value() if callable(record.value) else record.value
-    return record
+def parts_of_message(message: Any) -> dict[str, Any]:
+    names = ("topic", "partition", "offset", "key", "value", "headers")
+    usual = {name: part_of(message, name) for name in names} | {"timestamp": timestamp_of(message)}
+    return usual if callable(message.value) else fields_of(message) or usual
 
 
-def sum_of_sizes(records: Any) -> int:
-    """Return the size of a batch."""
-    kinds = set(map(type, records))
-    one_byte_each = kinds == {bytes} or (kinds == {str} and all(map(str.isascii, records)))
-    return sum(map(len if one_byte_each else estimate_size, records))
+def is_event(message: Any) -> bool:
+    """Tell whether a message only brings an error, or the news that a partition has ended."""
+    error = getattr(message, "error", None)
+    return callable(error) and error() is not None
 
 
-def _estimate(record: Any) -> int:
-    if isinstance(record, str):
-        return len(record.encode("utf-8", "replace"))
-    if type(record) is dict:
-        return estimate_size(str(record))
-    if record is None:
-        return 0
-    if (inner := payload(record)) is not record:
-        return estimate_size(inner)
-    if isinstance(record, list | tuple) and all(isinstance(item, str | bytes) for item in record):
-        return sum_of_sizes(record)
-    with suppress(TypeError, ValueError), memoryview(record) as view:
-        return view.nbytes
-    if kind := kind_of(record):
-        fields = ", ".join("null" if field is None else str(field) for field in record)
-        return estimate_size(f"{kind.value}[{fields}]")
-    text = str(record)
-    # The default text is an address, which says nothing of the contents.
-    return estimate_size(
-        str(getattr(record, "__dict__", "")) if text == object.__repr__(record) else text
+def timestamp_of(message: Any) -> int | None:
+    stamp = part_of(message, "timestamp")
+    if type(stamp) is tuple:
+        stamp = stamp[1]
+    return stamp if type(stamp) is int and stamp > 0 else None
+
+
+def fields_of(record: Any) -> dict[str, Any] | None:
+    """Return an object's own attributes, or None if it is not made of any."""
+    if isinstance(record, tuple):
+        names = getattr(record, "_fields", None)
+        return None if names is None else dict(zip(names, record, strict=True))
+    fields = dict(getattr(record, "__dict__", ()))
+    for kind in type(record).__mro__:
+        for name, member in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if type(member).__name__ == "member_descriptor" and hasattr(record, name):
+                fields[name] = getattr(record, name)
+    return fields or None
+
+
+def is_made_of_fields(record: Any) -> bool:
+    """Tell a record's class from that of a value, such as a date, which its text says best."""
+    kind = type(record)
+    return any(hasattr(kind, mark) for mark in _MARKS_OF_A_ROW[:3]) or (
+        kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__  # type: ignore[comparison-overlap]
     )
 
 
-def epoch_ms(time: Any, what: str) -> int | None:
-    """Return a time that a user gave as epoch ms, or None if it is absent."""
-    if time is None:
-        return None
-    if isinstance(time, datetime):
-        if time.utcoffset() is None:
-            raise ValueError(f"{what} has no time zone; give an aware datetime or epoch ms")
-        ms: float = round(time.timestamp() * 1_000_000) // 1000
-    elif type(time) is not int and hasattr(time, "to_epoch_milli"):  # PyFlink's Instant.
-        ms = time.to_epoch_milli()
-    else:
-        ms = checks.number(time, what)
-    if not ms < END_OF_TIME_MS:
-        raise ValueError(f"{what} must be epoch milliseconds, not micro- or nanoseconds or NaN")
-    return int(ms) if ms >= 1 else None
+def _is_message(record: Any) -> bool:
+    """A user's own record may well have the fields `topic` and `value`, but not as methods."""
+    return all(hasattr(record, name) for name in ("topic", "value")) and (
+        callable(record.value) or (hasattr(record, "partition") and hasattr(record, "offset"))
+    )
+
+
+@lru_cache(maxsize=1024)
+def _form_of_class(kind: type) -> Form:
+    libraries = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+    if kind is tuple:
+        return Form.TUPLE
+    if issubclass(kind, list | deque | set | frozenset | _DICT_VALUES):
+        return Form.LIST
+    if issubclass(kind, str | bytes | bytearray | memoryview | int | float | dict | type(None)):
+        return Form.PLAIN
+    if _is_message(kind):
+        return Form.MESSAGE
+    if hasattr(kind, "ByteSize") and hasattr(kind, "SerializePartialToString"):
+        return Form.PROTOBUF
+    if not libraries.isdisjoint(("pyarrow", "pandas", "polars")):
+        if hasattr(kind, "__len__") and (hasattr(kind, "take") or hasattr(kind, "estimated_size")):
+            return Form.FRAME
+        if hasattr(kind, "collect") or hasattr(kind, "scanner") or hasattr(kind, "to_batches"):
+            return Form.STREAM
+    if kind.__name__ in ("array", "ndarray") or (
+        "numpy" in libraries and hasattr(kind, "__iter__")
+    ):
+        return Form.ARRAY if hasattr(kind, "itemsize") else Form.OBJECT
+    if kind is AsyncGeneratorType:
+        return Form.ITERATOR
+    if hasattr(kind, "__next__") or issubclass(kind, io.IOBase):
+        return Form.ITERATOR if kind.__module__ in _BUILT_IN_ITERATORS else Form.STREAM
+    return Form.STREAM if hasattr(kind, "fetchmany") else Form.OBJECT
+
+
+@lru_cache(maxsize=1024)
+def _is_row(kind: Any) -> bool:
+    return (
+        issubclass(kind, tuple | list | Mapping)
+        or _form_of_class(kind) in (Form.MESSAGE, Form.PROTOBUF)
+        or any(hasattr(kind, mark) for mark in _MARKS_OF_A_ROW)
+    )

@@ -1,19 +1,74 @@
 """InLong's SinkExactlyMetric, with counts for each table or topic."""
 
+from contextlib import AbstractContextManager
+from datetime import tzinfo
 from functools import partial
 
 from .._core import checks
 from . import catalog
 from .base import ExactlyMetric, Table
 from .dirty_record import DirtyType
-from .hooks.probes import Extractor, SerializeProbe, WriteProbe
+from .hooks.extractors import Extractor, Extractors
+from .hooks.probes import SerializeProbe
 from .hooks.wrappers import F, wrap
+from .hooks.writing import WriteProbe
+from .node import Node
 from .parts.metrics import Metrics
 from .parts.tables import Tables, table_path, topic_path
-from .records import Time, estimate_size
+from .parts.writes import TableCounts, Writes
+from .sizes import estimate_size
+from .times import Time
 
 
-class SinkExactlyMetric(ExactlyMetric):
+class _Writer:
+    """What a sink and each of its tables can do alike."""
+
+    __slots__ = ()
+    _node: Node
+    _writes: Writes
+    _counts: TableCounts | None
+
+    def wrap_write(
+        self,
+        fn: F,
+        *,
+        record: str | int | None = None,
+        acknowledged: bool = False,
+        size: Extractor | None = None,
+        rows: Extractor | None = None,
+        event_time: Extractor | None = None,
+        time_unit: str | None = None,
+        time_zone: str | tzinfo | None = None,
+    ) -> F:
+        """Count the first argument of `fn` as written, once the write has succeeded.
+
+        insert = sink.wrap_write(cursor.executemany, record=1)
+
+        A batch counts as its rows. If `fn` returns a coroutine, a generator or a future, the write
+        is over when that is. With `acknowledged`, the call is only timed, and your callback counts
+        the outcome. `size`, `rows` and `event_time` are given the argument; the rest is as in
+        `wrap_deserialize`. An error always goes on, even under `dirty.ignore`: a destination that
+        is down does not make the records bad.
+        """
+        extractors = Extractors(size, rows, event_time, time_unit, time_zone, record)
+        probe = WriteProbe(self._node, self._writes, self._counts, fn, extractors, acknowledged)
+        return wrap(fn, probe)
+
+    def invoke_with_estimate(self, obj: object, data_time: Time = None) -> None:
+        """Count one written record, of the size that `estimate_size` gives."""
+        self._count(1, estimate_size(obj), data_time)
+
+    def invoke_failed(self, rows: int) -> None:
+        """Count one write that failed, and its `rows` records."""
+        self._writes.failed(checks.amount(rows, "rows"), self._writes.current())
+
+    def _count(self, rows: int, size: int, data_time: Time) -> None:
+        writes = self._writes
+        transaction = writes.current() if writes.transacts else None
+        writes.succeeded(rows, size, data_time, self._counts, transaction)
+
+
+class SinkExactlyMetric(ExactlyMetric, _Writer):
     """The metrics of one subtask of a sink.
 
     sink = SinkExactlyMetric(MetricOption.from_options(options), registry)
@@ -21,50 +76,48 @@ class SinkExactlyMetric(ExactlyMetric):
     """
 
     _ROLE = catalog.SINK
-    __slots__ = ("_tables",)
+    __slots__ = ("_tables", "_node", "_writes")
+    _counts = None
 
     def _add_metrics(self, metrics: Metrics) -> None:
-        metrics.counter(catalog.WRITE_ERRORS)
+        node = self._node = self.node
+        self._writes = node.add_last(Writes(metrics, node.traffic, node.audit, node.checkpoints))
         metrics.gauge(catalog.END_TO_END_LAG, self._traffic.emit_lag)
-        self._tables = self.node.add(Tables(metrics, catalog.SINK, partial(SinkTable, self)))
+        metrics.gauge(catalog.WORST_END_TO_END_LAG, self._traffic.worst_recent_lag)
+        self._tables = node.add(
+            Tables(metrics, catalog.SINK, partial(SinkTable, self, self._writes))
+        )
 
     def wrap_serialize(self, fn: F) -> F:
         """Count and time each call of `fn`. Under `dirty.ignore`, one that raises gives SKIPPED."""
         return wrap(fn, SerializeProbe(self.node))
 
-    def wrap_write(
-        self,
-        fn: F,
-        *,
-        size: Extractor | None = None,
-        rows: Extractor | None = None,
-        event_time: Extractor | None = None,
-    ) -> F:
-        """Count the first argument of `fn` as written once the call returns; a list as its items.
+    def transaction(self) -> AbstractContextManager[None]:
+        """Count this thread's or task's writes only if the block ends without an error.
 
-        `size`, `rows` and `event_time` are given that argument. An error always goes on, even
-        under `dirty.ignore`: a destination that is down does not make the records bad.
+        with sink.transaction(), connection:
+            insert(rows)
+
+        Otherwise they count as failed. Blocks nest, and the outermost one decides.
         """
-        return wrap(fn, WriteProbe(self.node, size, rows, event_time))
+        return self._writes.transaction()
 
     def invoke(self, rows: int, size: int, data_time: Time = None) -> None:
         """Count `rows` written records of `size` bytes in all.
 
-        The time is in epoch ms or an aware datetime; zero or less means absent. A bad argument
+        The time is in epoch ms, or a time with its zone; zero or less means absent. A bad argument
         raises ValueError or TypeError and changes nothing.
         """
         if type(rows) is not int or type(size) is not int or rows < 0 or size < 0:
             rows, size = checks.amounts(rows, size)
         traffic = self._traffic
-        if data_time is None and traffic.sums_suffice:
+        if self._writes.transacts:
+            self._count(rows, size, data_time)
+        elif data_time is None and traffic.sums_suffice:
             traffic.records.value += rows
             traffic.bytes.value += size
         else:
             traffic.add(rows, size, data_time)
-
-    def invoke_with_estimate(self, obj: object, data_time: Time = None) -> None:
-        """Count one record, of the size that `estimate_size` gives."""
-        self._traffic.add(1, estimate_size(obj), data_time)
 
     def inc_num_serialize_success(self) -> None:
         """Count a call that returned, for a hook that is not wrapped."""
@@ -93,17 +146,20 @@ class SinkExactlyMetric(ExactlyMetric):
             return self._tables.open(topic_path(topic), topic)
 
 
-class SinkTable(Table):
+class SinkTable(Table, _Writer):
     """One table or topic of a sink. What is counted here is counted for the sink too.
 
     sink.table("shop", "orders").invoke(len(rows), size)
     """
 
-    __slots__ = ("_dirty", "_dirty_records", "_dirty_bytes")
+    _counts: TableCounts
+    __slots__ = ("_node", "_writes", "_counts", "_dirty", "_dirty_records", "_dirty_bytes")
 
-    def __init__(self, sink: SinkExactlyMetric, metrics: Metrics) -> None:
+    def __init__(self, sink: SinkExactlyMetric, writes: Writes, metrics: Metrics) -> None:
         super().__init__(sink, catalog.SINK, metrics)
-        self._dirty = sink.node.dirty
+        self._node, self._writes, self._dirty = sink.node, writes, sink.node.dirty
+        path, node_depth, _ = metrics.branch.scope()
+        self._counts = TableCounts(self._records, self._bytes, path[node_depth:])
         self._dirty_records = metrics.counter(catalog.DIRTY_RECORDS)
         self._dirty_bytes = metrics.counter(catalog.DIRTY_BYTES)
 
@@ -111,13 +167,12 @@ class SinkTable(Table):
         """Count `rows` written records of `size` bytes in all."""
         if type(rows) is not int or type(size) is not int or rows < 0 or size < 0:
             rows, size = checks.amounts(rows, size)
+        if self._writes.transacts:
+            self._count(rows, size, data_time)
+            return
         self._traffic.add(rows, size, data_time)
         self._records.value += rows
         self._bytes.value += size
-
-    def invoke_with_estimate(self, obj: object, data_time: Time = None) -> None:
-        """Count one record, of the size that `estimate_size` gives."""
-        self.invoke(1, estimate_size(obj), data_time)
 
     def invoke_dirty(self, rows: int, size: int) -> None:
         """Count `rows` dirty records of `size` bytes in all."""
@@ -136,6 +191,5 @@ class SinkTable(Table):
         """As the sink's method, with this table's names for `${database}` and the like."""
         kind = DirtyType(type)
         self.invoke_dirty_with_estimate(record)
-        path, node_depth, _ = self._metrics.branch.scope()
-        names = {key: value or "" for key, value in path[node_depth:]}
+        names = {key: value or "" for key, value in self._counts.path}
         self._dirty.keep(record, kind, error, names)

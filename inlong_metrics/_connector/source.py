@@ -1,17 +1,21 @@
 """InLong's SourceExactlyMetric."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from datetime import tzinfo
 from functools import partial
+from typing import Any, TypeVar, overload
 
 from .._core import checks
 from . import catalog
 from .base import ExactlyMetric
-from .hooks.probes import Extractor, ReadProbe
-from .hooks.signatures import shape_of
+from .hooks.extractors import Extractor, Extractors
+from .hooks.reading import IterationProbe, ReadProbe, measured_async_items, measured_items
 from .hooks.wrappers import F, wrap
 from .parts.metrics import Metrics
-from .records import END_OF_TIME_MS, Time, epoch_ms, estimate_size
+from .sizes import estimate_size
+from .times import EARLIEST_MS, END_OF_TIME_MS, Time
 
+T = TypeVar("T")
 Backlog = int | Callable[[], int | None] | None
 
 
@@ -30,6 +34,7 @@ class SourceExactlyMetric(ExactlyMetric):
         traffic = self._traffic
         metrics.gauge(catalog.FETCH_LAG, partial(_or_zero, traffic.fetch_lag))
         metrics.gauge(catalog.EMIT_LAG, partial(_or_zero, traffic.emit_lag))
+        metrics.gauge(catalog.WORST_EMIT_LAG, traffic.worst_recent_lag)
         metrics.gauge(catalog.DATA_TIME, partial(_or_zero, traffic.data_time))
         metrics.gauge(catalog.IDLE_TIME, traffic.idle_ms)
 
@@ -37,24 +42,78 @@ class SourceExactlyMetric(ExactlyMetric):
         self,
         fn: F,
         *,
+        record: str | int | None = None,
         size: Extractor | None = None,
         rows: Extractor | None = None,
         event_time: Extractor | None = None,
+        time_unit: str | None = None,
+        time_zone: str | tzinfo | None = None,
     ) -> F:
         """Count and time each call of `fn`, whose first argument is the raw record.
 
-        `size` is given the raw record; `rows` and `event_time` are given the result, or each item
-        of a generator. Under `dirty.ignore`, a call that raises returns SKIPPED instead.
+        `record` picks another argument, by name or position. `size` is given the raw record;
+        `rows` and `event_time` are given the result, or each item of a generator. `time_unit` and
+        `time_zone` say how to read a data time that is not epoch ms, or has no zone. Under
+        `dirty.ignore`, a call that raises returns SKIPPED instead.
         """
-        return wrap(fn, ReadProbe(self.node, shape_of(fn).generator, size, rows, event_time))
+        extractors = Extractors(size, rows, event_time, time_unit, time_zone, record)
+        return wrap(fn, ReadProbe(self.node, extractors))
+
+    @overload
+    def wrap_iter(
+        self,
+        iterable: Iterable[T],
+        *,
+        size: Extractor | None = None,
+        rows: Extractor | None = None,
+        event_time: Extractor | None = None,
+        time_unit: str | None = None,
+        time_zone: str | tzinfo | None = None,
+    ) -> Iterator[T]: ...
+
+    @overload
+    def wrap_iter(
+        self,
+        iterable: AsyncIterable[T],
+        *,
+        size: Extractor | None = None,
+        rows: Extractor | None = None,
+        event_time: Extractor | None = None,
+        time_unit: str | None = None,
+        time_zone: str | tzinfo | None = None,
+    ) -> AsyncIterator[T]: ...
+
+    def wrap_iter(
+        self,
+        iterable: Any,
+        *,
+        size: Extractor | None = None,
+        rows: Extractor | None = None,
+        event_time: Extractor | None = None,
+        time_unit: str | None = None,
+        time_zone: str | tzinfo | None = None,
+    ) -> Any:
+        """Yield the same items, counting each record or batch and timing each step.
+
+        for batch in source.wrap_iter(parquet_file.iter_batches()):
+            ...
+
+        It takes async iterables too. None and empty batches count as nothing. The other arguments
+        are as in `wrap_deserialize`, and are given each item.
+        """
+        extractors = Extractors(size, rows, event_time, time_unit, time_zone)
+        probe = IterationProbe(self.node, extractors, type(iterable).__module__ == "_csv")
+        if isinstance(iterable, AsyncIterable) and not isinstance(iterable, Iterable):
+            return measured_async_items(iterable, probe) if self.node.measures else aiter(iterable)
+        return measured_items(iter(iterable), probe) if self.node.measures else iter(iterable)
 
     def output_metrics(
         self, rows: int, size: int, data_time: Time = None, fetch_time: Time = None
     ) -> None:
         """Count `rows` records of `size` bytes in all.
 
-        Times are epoch ms or aware datetimes; zero or less means absent. A bad argument raises
-        ValueError or TypeError and changes nothing.
+        Times are epoch ms, or times with their zone; zero or less means absent. A bad argument
+        raises ValueError or TypeError and changes nothing.
         """
         if type(rows) is not int or type(size) is not int or rows < 0 or size < 0:
             rows, size = checks.amounts(rows, size)
@@ -84,10 +143,11 @@ class SourceExactlyMetric(ExactlyMetric):
         self._timer.record(ms)
 
     def record_watermark(self, watermark: Time) -> None:
-        """Note the watermark, in epoch ms or as an aware datetime, for watermarkLag."""
-        if type(watermark) is not int or not 0 < watermark < END_OF_TIME_MS:
+        """Note the watermark, in epoch ms or as a time with its zone, for watermarkLag."""
+        if type(watermark) is not int or not EARLIEST_MS <= watermark < END_OF_TIME_MS:
             # Flink ends a bounded stream with the largest long, which is no time.
-            watermark = None if watermark == 2**63 - 1 else epoch_ms(watermark, "watermark")
+            is_end = type(watermark) is int and watermark == 2**63 - 1
+            watermark = None if is_end else self._traffic.checked_time(watermark, "watermark")
         if watermark is not None:
             if self._watermark is None:
                 self.node.metrics.gauge(catalog.WATERMARK_LAG, self._watermark_lag)

@@ -1,6 +1,7 @@
 """The slow half of argument checks. Hot paths come here only with unusual values."""
 
 import operator
+from contextlib import suppress
 from typing import Any
 
 LARGEST_OBSERVATION = 1e100
@@ -8,8 +9,9 @@ LARGEST_OBSERVATION = 1e100
 
 def amount(value: Any, what: str = "amount") -> int:
     """Return a count as a Python int, so that NumPy integers cannot overflow."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
+    if hasattr(value, "as_integer_ratio"):  # A float, a Decimal or a Fraction may be whole.
+        with suppress(ArithmeticError):
+            value = int(value) if -1e100 < value < 1e100 and value == int(value) else value
     try:
         whole = operator.index(value)
     except TypeError:

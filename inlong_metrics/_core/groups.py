@@ -62,7 +62,8 @@ class MetricGroup:
 
     def histogram(self, name: str, *, unit: str = "", help: str = "") -> Histogram:
         """Return the histogram `name`."""
-        return self._register(users_spec(name, Kind.HISTOGRAM, unit, help), HistogramSeries)
+        spec, clock = users_spec(name, Kind.HISTOGRAM, unit, help), self.branch.tree.clock
+        return self._register(spec, lambda spec: HistogramSeries(spec, clock.monotonic))
 
     def close(self) -> None:
         """Remove this group's series and its subgroups'. Push reporters send their last values."""

@@ -1,12 +1,18 @@
 """The instruments as users see them. Recording only adds; `series.py` works out the rest."""
 
+import threading
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
+from typing import Any
 
 from . import checks
-from .cells import Sum, Values
+from .cells import FREE_THREADED, Sum, Values
 from .checks import LARGEST_OBSERVATION
+from .stopwatch import Stopwatch
 
 _ONE = 1
+# A gauge has one value for all threads, so without the GIL an addition needs a lock.
+_ADDING: Any = threading.RLock() if FREE_THREADED else nullcontext()
 
 
 class Counter(ABC):
@@ -47,6 +53,16 @@ class Gauge(ABC):
         if type(v) is not float and type(v) is not int:
             v = checks.number(v)
         self._value = v
+
+    def inc(self, n: float = 1) -> None:
+        """Add `n` to the value. Any number of threads may do so at once."""
+        n = checks.number(n)
+        with _ADDING:
+            self._value += n
+
+    def dec(self, n: float = 1) -> None:
+        """Take `n` from the value."""
+        self.inc(-checks.number(n))
 
     @property
     @abstractmethod
@@ -97,6 +113,16 @@ class Histogram(ABC):
         for _room in items[1]:
             return
         self._values.fold()
+
+    @abstractmethod
+    def time(self) -> Stopwatch:
+        """Add the duration of a block, or of each call of a function, even if it raises.
+
+        with lookups.time():
+            ...
+
+        It is in milliseconds, unless the histogram's unit is `s`, `us` or `ns`.
+        """
 
     @property
     @abstractmethod

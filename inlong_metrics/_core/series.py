@@ -8,6 +8,7 @@ from .cells import Seconds, Sum, Values
 from .distribution import EMPTY, Distribution
 from .instruments import Counter, Gauge, Histogram, Meter
 from .reading import HistogramValue, Sample, Scope, Spec
+from .stopwatch import Stopwatch
 
 TICK_SECONDS = 5
 WINDOW_TICKS = 12
@@ -141,17 +142,21 @@ class MeterSeries(Meter, Series):
 class HistogramSeries(Histogram, Series):
     """It keeps its distribution as of each recent tick. The last minute is a difference of two."""
 
-    __slots__ = ("spec", "_history")
+    __slots__ = ("spec", "clock", "_history")
     tick_seconds = TICK_SECONDS
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, clock: Callable[[], float]) -> None:
         self.spec = spec
+        self.clock = clock
         self._values = Values()
         self._history: tuple[Distribution, ...] = (EMPTY,)
 
     @property
     def count(self) -> int:
         return sum(buffer.size() for buffer in self._buffers())
+
+    def time(self) -> Stopwatch:
+        return Stopwatch(self.update, self.clock, self.spec.unit)
 
     def quantile(self, q: float) -> float:
         return self._read().recent.quantile(q)
@@ -196,12 +201,11 @@ class Timer(HistogramSeries):
     then the number of such records, and the wrapper need not count them. The rest go to `calls`.
     """
 
-    __slots__ = ("calls", "record_calls", "clock")
+    __slots__ = ("calls", "record_calls")
 
     def __init__(self, spec: Spec, clock: Callable[[], float]) -> None:
-        super().__init__(spec)
+        super().__init__(spec, clock)
         self.calls, self.record_calls = Seconds(), Seconds()
-        self.clock = clock
 
     def record(self, ms: float) -> None:
         """Add a duration that was measured elsewhere."""

@@ -10,8 +10,8 @@ from pyflink.datastream import functions
 from .. import _foreign
 from .._connector.base import ExactlyMetric
 from .._connector.cdc import CdcExactlyMetric
+from .._connector.dirty_lines import recoverable_line
 from .._connector.dirty_record import DirtyRecord, DirtySink
-from .._connector.dirty_sinks import recoverable_line
 from .._connector.hooks.probes import Probe
 from .._connector.hooks.signatures import shape_of
 from .._connector.hooks.wrappers import wrap, wrap_as_process_element

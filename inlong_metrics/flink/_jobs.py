@@ -189,7 +189,7 @@ def _measure(
     rows = use.rows(connector.time_column)
     rows.inZone(connector.zone, connector.local_watermarks)
     tally = library().new("Tally", uid, rows)
-    keeps = bool(option.dirty and option.dirty.side_output)
+    keeps = skips and bool(option.dirty and option.dirty.side_output)
     tally.configure(has_format, option.audit is not None, skips, keeps)
     function = Relay(Plan(ROLES[connector.role], option, uid, None), abilities)
     companion = library().new("Companion", uid, True)

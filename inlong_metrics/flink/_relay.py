@@ -59,6 +59,8 @@ class Times:
             lag = catalog.EMIT_LAG if is_source else catalog.END_TO_END_LAG
             self._known[lag] = float(report["passedAt"] - data_time)
             self._known[catalog.DATA_TIME] = data_time
+            if "worstLag" in report and self._own[lag]() is None:
+                self._node.traffic.note_lag(report["worstLag"])
         elif not is_source:
             self._lag_by_watermark(report.get("passedAt"))
         for spec in _FIGURES[self._node.role]:
@@ -71,7 +73,8 @@ class Times:
         """SQL drops rows' timestamps. Their watermark follows them, at most one report later."""
         before_last, last = self._passed_at
         if passed_at is not None and passed_at != before_last and self._watermark is not None:
-            self._known[catalog.END_TO_END_LAG] = max(0.0, passed_at - self._watermark)
+            lag = self._known[catalog.END_TO_END_LAG] = max(0.0, passed_at - self._watermark)
+            self._node.traffic.note_lag(lag)
         self._passed_at = (last, passed_at)
 
     def _offer(self, spec: Spec, read: Any) -> None:

@@ -52,7 +52,7 @@ class Session:
             "complete": self._complete,
             "abort": self._abort,
             "finish": self._finish,
-            "close": lambda _: self._deliver_audit(),
+            "close": self._close,
         }
         self._flushes: dict[int, tuple[Any, set[str]]] = {}
         self._unclaimed: dict[str, MetricState] = {}
@@ -146,8 +146,7 @@ class Session:
             return [self._failure(f"snapshot_state has run for over {self._flush_seconds:.0f} s")]
         if self._commit_due is not None and now >= self._commit_due:
             self._commit_due = now + _COMMIT_SECONDS
-            for node in self._nodes():
-                node.audit.commit()
+            self._commit_audit()
         changes = self._changes.since_last(self.registry.read())
         return [
             Message("values", {"changes": changes[first : first + _CHANGES_PER_FRAME]})
@@ -220,10 +219,16 @@ class Session:
     def _finish(self, event: Message) -> None:
         self._input_ended = True
         self._flush(self._last_barrier + 1)
+        for node in self._nodes():
+            node.dirty.flush()
         if not event.fields["checkpointFollows"]:
-            for node in self._nodes():
-                node.audit.commit()
+            self._commit_audit()
             self._deliver_audit()
+
+    def _close(self, event: Message) -> None:
+        self._deliver_audit()
+        for node in self._nodes():
+            node.dirty.close(None)
 
     def _flush(self, checkpoint_id: int) -> None:
         for function, names in self._flushes.values():
@@ -242,6 +247,10 @@ class Session:
             node.close(timeout=0)
         self.metrics = {}
         self._flushes = {key: (function, set()) for key, (function, _) in self._flushes.items()}
+
+    def _commit_audit(self) -> None:
+        for metric in self.metrics.values():
+            metric.commit_audit()
 
     def _deliver_audit(self) -> None:
         """Wait for the proxy, but not twice for one that is down."""

@@ -1,6 +1,7 @@
 """Adds instrumented stages to a job. Options are checked here, where the job is built."""
 
 from collections.abc import Callable
+from datetime import tzinfo
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,9 @@ from pyflink.datastream import functions as pyflink_functions
 
 from .. import _foreign
 from .._connector.dirty_record import DirtySink
-from .._connector.hooks.probes import EmitProbe, ReadProbe, check_extractor
+from .._connector.hooks.extractors import Extractors
+from .._connector.hooks.probes import EmitProbe
+from .._connector.hooks.reading import ReadProbe
 from .._connector.hooks.signatures import shape_of
 from .._connector.parts.dirty import check_destination
 from .._core.messages import bad_option
@@ -35,6 +38,8 @@ def deserialize(
     size: Callable[[Any], int] | None = None,
     rows: Callable[[Any], int] | None = None,
     event_time: Callable[[Any], Any] | None = None,
+    time_unit: str | None = None,
+    time_zone: str | tzinfo | None = None,
     uid: str | None = None,
     dirty_tag: Any = None,
     dirty_sink: DirtySink | None = None,
@@ -47,7 +52,9 @@ def deserialize(
     as JSON.
     """
     plan = make_plan("source", options, uid, dirty_sink, dirty_tag)
-    stage = _hook(plan, fn, dirty_tag, output_type, event_time=event_time, size=size, rows=rows)
+    stage = _hook(
+        plan, fn, dirty_tag, output_type, Extractors(size, rows, event_time, time_unit, time_zone)
+    )
     return _attach(stream, stage, "process", output_type, uid, dirty_tag).name("Deserialize")
 
 
@@ -58,6 +65,8 @@ def serialize(
     *,
     output_type: Any = None,
     event_time: Callable[[Any], Any] | None = None,
+    time_unit: str | None = None,
+    time_zone: str | tzinfo | None = None,
     uid: str | None = None,
     dirty_tag: Any = None,
     dirty_sink: DirtySink | None = None,
@@ -67,7 +76,9 @@ def serialize(
     `event_time` is given each record before it is serialized. The rest is as in `deserialize`.
     """
     plan = make_plan("sink", options, uid, dirty_sink, dirty_tag)
-    stage = _hook(plan, fn, dirty_tag, output_type, event_time=event_time)
+    stage = _hook(
+        plan, fn, dirty_tag, output_type, Extractors(None, None, event_time, time_unit, time_zone)
+    )
     return _attach(stream, stage, "process", output_type, uid, dirty_tag).name("Serialize")
 
 
@@ -102,7 +113,7 @@ def stage_for(
         if isinstance(function, base):
             return stage(plan, function), method
     if callable(function) and not isinstance(function, type):
-        return _hook(plan, function, None, output_type), "process"
+        return _hook(plan, function, None, output_type, Extractors()), "process"
     given = (
         f"the class {function.__name__}" if isinstance(function, type) else type(function).__name__
     )
@@ -127,16 +138,14 @@ def make_plan(
 
 
 def _hook(
-    plan: functions.Plan, fn: Any, dirty_tag: Any, output_type: Any, **extractors: Any
+    plan: functions.Plan, fn: Any, dirty_tag: Any, output_type: Any, extractors: Extractors
 ) -> functions.Hook:
     """Also refuses, while the job is built, what could only fail on a worker."""
     if not callable(fn) or shape_of(fn).asynchronous:
         raise TypeError("fn must be a plain or generator function; for a class, see instrument")
-    for name, extractor in extractors.items():
-        if extractor is not None:
-            check_extractor(name, extractor)
+    extractors.guarded()
     kind = EmitProbe if plan.kind is functions.ROLES["sink"] else ReadProbe
-    probe = partial(kind, generator=shape_of(fn).generator, **extractors)
+    probe = partial(kind, extractors=extractors)
     return functions.Hook(plan, fn, probe, dirty_tag, output_type)
 
 

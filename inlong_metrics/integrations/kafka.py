@@ -7,6 +7,9 @@ from typing import Any
 from .._connector import catalog
 from .._connector.base import ExactlyMetric
 from .._connector.parts.metrics import Metrics
+from .._connector.records import timestamp_of
+from .._connector.sink import SinkExactlyMetric
+from .._connector.sizes import estimate_size
 from .._connector.source import SourceExactlyMetric
 from .._core.messages import WarnOnce
 from . import _kafka_statistics as kafka_statistics
@@ -70,6 +73,20 @@ class KafkaMetrics:
             return  # There was nothing to commit.
         failed = error is not None or any(partition.error for partition in partitions)
         (self._failed if failed else self._succeeded).inc()
+
+    def on_delivery(self, error: Any, message: Any) -> None:
+        """Count a message that the broker has acknowledged or refused, for its topic too.
+
+        producer = Producer({**settings, **kafka.config(), "on_delivery": kafka.on_delivery})
+        send = sink.wrap_write(producer.produce, acknowledged=True)
+        """
+        sink = self._metric
+        if not isinstance(sink, SinkExactlyMetric):
+            self._warn("source", "on_delivery counts nothing: its KafkaMetrics was given a source.")
+        elif error is not None:
+            sink.invoke_failed(1)
+        else:
+            sink.topic(message.topic()).invoke(1, estimate_size(message), timestamp_of(message))
 
     def on_assign(self, consumer: Any, partitions: Iterable[Any]) -> None:
         """Let the partitions have series again. Give this to `subscribe`."""

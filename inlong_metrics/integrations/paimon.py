@@ -27,7 +27,7 @@ class PaimonMetrics:
         """Report the writers and buffer of this TableWrite, in place of any earlier one."""
         self._write = write
         metrics = self._metrics.below((("writeBuffer", None),))
-        metrics.gauge(catalog.WRITERS, lambda: len(self._writers()))
+        metrics.gauge(catalog.WRITERS, self._writers)
         metrics.gauge(catalog.WRITE_BUFFER, self._buffered_bytes)
         return write
 
@@ -54,8 +54,10 @@ class PaimonMetrics:
             metrics.gauge(spec).set(value)
         return result
 
-    def _writers(self) -> list[Any]:
-        return list(self._write.file_store_write.data_writers.copy().values())
+    def _writers(self) -> int | None:
+        writers = _foreign.paimon_writers(self._write)
+        return None if writers is None else len(writers)
 
-    def _buffered_bytes(self) -> int:
-        return sum(map(_foreign.paimon_buffer_bytes, self._writers()))
+    def _buffered_bytes(self) -> int | None:
+        writers = _foreign.paimon_writers(self._write)
+        return None if writers is None else sum(map(_foreign.paimon_buffer_bytes, writers))

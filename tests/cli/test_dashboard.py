@@ -45,7 +45,7 @@ def everything(registry, state):
         SinkExactlyMetric(option("out"), registry),
     )
     cdc.table("db", "t", "schema").output_metrics(1, 1, kind=RowKind.INSERT)
-    cdc.record_watermark(1)
+    cdc.record_watermark(1_700_000_000_000)
     cdc.set_pending(1)
     cdc.wrap_transform(len)
     with cdc.snapshot(1):

@@ -200,11 +200,11 @@ def test_runaway_data_times_stay_bounded(server):
 
 def test_rows_too_old_for_the_proxy_are_counted(server, caplog):
     with audited(server) as source:
-        source.output_metrics(1, 1, NOW // 1000)
+        source.output_metrics(1, 1, NOW - 8 * 86_400_000)
         source.output_metrics(1, 1, NOW)
         source.commit_audit()
     assert (source.values()["auditRowsTooOld"], source.values()["auditRowsSent"]) == (1, 2)
-    assert "epoch milliseconds" in caplog.text
+    assert "7 or more days" in caplog.text
 
 
 EVENTS = st.lists(

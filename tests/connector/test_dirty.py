@@ -1,6 +1,8 @@
 import base64
 import json
 import re
+from dataclasses import dataclass
+from datetime import date
 from types import SimpleNamespace
 
 import pytest
@@ -15,9 +17,10 @@ from inlong_metrics import (
     MetricOption,
     SinkExactlyMetric,
     SourceExactlyMetric,
+    without_skipped,
 )
-from inlong_metrics._connector import dirty_sinks as formats
-from tests.support.helpers import option
+from inlong_metrics._connector import dirty_lines as formats
+from tests.support.helpers import option, run_script
 
 
 def side_output(**keys):
@@ -160,7 +163,7 @@ def test_a_failing_sink_is_logged_once_or_raises_if_asked_to(registry, caplog):
 def test_side_output_that_could_not_work_is_refused(registry, tmp_path):
     with pytest.raises(MetricConfigError, match="connector"):
         SourceExactlyMetric(option(**side_output()), registry)
-    with pytest.raises(MetricConfigError, match="must both be true"):
+    with pytest.raises(MetricConfigError, match="must be true"):
         SourceExactlyMetric(option(), registry, dirty_sink=SimpleNamespace(write=print))
     nowhere = side_output(connector="file", **{"file.path": str(tmp_path / "no" / "file")})
     with pytest.raises(MetricConfigError, match=r"file\.path.*No such file"):
@@ -173,3 +176,106 @@ def test_nothing_leaves_unless_side_output_is_enabled(registry, caplog):
     source = SourceExactlyMetric(option(**side_output(enable="false", connector="log")), registry)
     assert source.wrap_deserialize(int)("secret") is SKIPPED
     assert not caplog.records
+
+
+@dataclass
+class Reading:
+    topic: str
+    value: float
+    raw: bytes
+
+    def to_json(self, indent=None):
+        raise ValueError
+
+
+class Bare:
+    def __init__(self):
+        self.when, self.tags = date(2024, 5, 1), {(1, 2): float("nan")}
+
+
+@pytest.fixture
+def kept(tmp_path):
+    return lambda: [json.loads(line) for line in (tmp_path / "dirty").read_text().splitlines()]
+
+
+@pytest.fixture
+def filed(tmp_path):
+    return side_output(connector="file") | {"dirty.side-output.file.path": str(tmp_path / "dirty")}
+
+
+def test_an_object_is_kept_whole(registry, filed, kept):
+    sink = SinkExactlyMetric(option(**filed), registry)
+    assert sink.wrap_serialize(Reading.to_json)(Reading("room", 21.5, b"\xff"), 2) is SKIPPED
+    sink.report_dirty(Bare())
+    reading, bare = kept()
+    assert json.loads(reading["data"]) == {
+        "topic": "room",
+        "value": 21.5,
+        "raw": {"base64": "/w=="},
+    }
+    assert reading["class"] == f"{__name__}.Reading"
+    assert bare["data"] == '{"when":"2024-05-01","tags":{"(1, 2)":NaN}}'
+
+
+@pytest.mark.parametrize("as_list", [True, False])
+def test_the_unread_rest_of_a_generators_input_is_accounted_for(
+    registry, filed, kept, caplog, as_list
+):
+    source = SourceExactlyMetric(option(**filed), registry)
+    lines = ["1"] * 10 + ["x"] + ["1"] * 990
+
+    @source.wrap_deserialize
+    def rows(raw):
+        yield from map(int, raw if as_list else raw.split())
+
+    given = lines if as_list else " ".join(lines)
+    assert len(list(rows(given))) == source.values()["numRecordsIn"] == 10
+    assert (dirty(source)[0], source.values()["numDeserializeIncomplete"]) == (
+        991 if as_list else 1,
+        1,
+    )
+    assert "raised after 10 rows" in caplog.text
+    (line,) = kept()
+    assert (json.loads(line["data"]) if as_list else line["data"], line["emitted"]) == (given, 10)
+
+
+def test_a_reported_record_is_written_without_dirty_ignore(registry, filed, kept):
+    source = SourceExactlyMetric(option(**filed | {"dirty.ignore": "false"}), registry)
+    source.report_dirty("mine")
+    with pytest.raises(ValueError, match="invalid literal"):
+        source.wrap_deserialize(int)("raised")
+    assert [line["data"] for line in kept()] == ["mine"]
+
+
+def test_lines_after_a_full_disk_are_whole(tmp_path, filed):
+    run_script(f"""
+        import resource, signal
+        from inlong_metrics import *
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        source = SourceExactlyMetric(MetricOption.from_options({filed}), MetricRegistry())
+        for limit, record in ((100, "torn"), (-1, "whole"), (-1, "next")):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, -1))
+            source.report_dirty(record)
+        assert source.values()["dirtySideOutputErrors"] == 1
+    """)
+    torn, *later = (tmp_path / "dirty").read_text().splitlines()
+    assert (len(torn), [json.loads(line)["data"] for line in later]) == (100, ["whole", "next"])
+
+
+def test_skipped_is_left_out_and_never_counted_twice(registry):
+    source = SourceExactlyMetric(option(**{"dirty.ignore": True}), registry)
+    sink = SinkExactlyMetric(option("out"), registry)
+    decoded = [*map(source.wrap_deserialize(json.loads), ["null", "{", "0"])]
+    assert list(without_skipped(decoded)) == [None, 0]
+    assert sink.wrap_serialize(json.dumps)(SKIPPED) is SKIPPED
+    assert sink.wrap_write(pytest.fail)(SKIPPED) is SKIPPED
+    names = ("numSerializeError", "numRecordsOut", "numRecordsOutErrors")
+    assert [sink.values()[name] for name in names] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("inlong.metric", "inlong.metric.labels"), ("inlong.audit", "proxy.hosts")]
+)
+def test_the_keys_of_inlong_1_2_are_refused_with_todays(old, new):
+    with pytest.raises(MetricConfigError, match=f"InLong 1.2. Use .*{new}"):
+        MetricOption.from_options({old: "a&b&c"})

@@ -118,7 +118,7 @@ def test_audit_options():
         ("metrics.audit.close.timeout", "soon"),
         ("dirty.ignore", "yes"),
         ("dirty.side-output.format", "xml"),
-        ("dirty.side-output.connector", "s3"),
+        ("dirty.side-output.connector", "inlong-sdk"),
         ("dirty.side-output.field-delimiter", "x"),
         ("dirty.side-output.labels", "a"),
         ("inlong.metric.labels", {"a": 1}),

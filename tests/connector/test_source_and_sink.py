@@ -200,7 +200,7 @@ def test_every_method_works_with_no_option(registry, kind):
     saved = MetricState({(): {"numRecordsIn": 1}}, {"1": 5}, 2)
     metric = kind(None, registry, saved)
     metric.group.add_group("a").counter("c").inc()
-    examples = {"fn": len, "database": "d", "table": "t", "topic": "t"}
+    examples = {"fn": len, "iterable": [], "database": "d", "table": "t", "topic": "t"}
     with metric.snapshot(1):
         for name, method in inspect.getmembers(metric, inspect.ismethod):
             if not name.startswith("_"):
@@ -208,7 +208,7 @@ def test_every_method_works_with_no_option(registry, kind):
                 result = method(
                     *(examples.get(p.name, 1) for p in parameters if p.default is p.empty)
                 )
-                assert result is len or not name.startswith("wrap_")
+                assert result is len or name == "wrap_iter" or not name.startswith("wrap_")
     assert (metric.values(), metric.state(), registry.read().samples) == ({}, saved, ())
     assert not registry.branch.tree._ticking
 
@@ -228,7 +228,7 @@ class Unprintable:
     [(None, 0), ("test", 4), ("订单", 6), ("😀", 4), ("\ud800", 1), (12345, 5), (True, 4), ([1, 2], 6),
      (bytes(1000), 1000), (bytearray(3), 3), (memoryview(array.array("d", [0, 0])), 16),
      (numpy.zeros((2, 3))[:, ::2], 32), ([b"ab", "é"], 4), ({"a": 1}, 8), (Opaque(), 1012), (Unprintable(), 0),
-     (SimpleNamespace(topic="t", value=b"abc"), 3)],
+     (SimpleNamespace(topic="t", partition=0, offset=0, value=b"abc"), 3)],
     ids=lambda value: type(value).__name__,
 )  # fmt: skip
 def test_sizes(record, size):

@@ -1,3 +1,4 @@
+import asyncio
 import math
 import statistics
 from datetime import timedelta
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from inlong_metrics import ManualClock, MetricConfigError, MetricRegistry
 from inlong_metrics._core import distribution
 from inlong_metrics._core.settings import to_seconds
-from tests.support.helpers import eventually
+from tests.support.helpers import eventually, in_threads
 
 BAD_AMOUNTS = [-1, 1.5, "1", None, math.nan, math.inf, [1], numpy.int8(-1)]
 
@@ -146,3 +147,28 @@ def test_durations(given_duration, seconds):
 def test_bad_durations_name_their_key(text):
     with pytest.raises(MetricConfigError, match=r"^interval: "):
         to_seconds(text, "interval")
+
+
+def test_time_is_a_block_and_a_decorator(registry, clock):
+    milliseconds, seconds = registry.histogram("a"), registry.histogram("b", unit="s")
+
+    @milliseconds.time()
+    async def waiting():
+        clock.advance(2)
+
+    @milliseconds.time()
+    def failing():
+        clock.advance(2)
+        raise OSError
+
+    with seconds.time():
+        asyncio.run(waiting())
+        with pytest.raises(OSError):
+            failing()
+    assert (milliseconds.count, milliseconds.quantile(0), seconds.quantile(1)) == (2, 2000, 4)
+
+
+def test_a_gauge_is_raised_and_lowered_by_many_threads(registry):
+    gauge = registry.gauge("open")
+    in_threads(4, lambda: [(gauge.inc(3), gauge.dec()) for _ in range(5000)])
+    assert gauge.value == 40_000

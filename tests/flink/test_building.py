@@ -80,7 +80,7 @@ def test_mistakes_fail_when_the_job_is_built(env):
         ),
         (
             lambda: flink.serialize(rows, json.dumps, labels("x"), dirty_tag=tag),
-            "must both be true",
+            "must be true",
         ),
         (lambda: flink.instrument(rows, jobs.Troublemaker("", {}), {}, role="map"), "^role"),
         (rows.disable_chaining, "start_new_chain"),

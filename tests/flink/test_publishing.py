@@ -136,7 +136,11 @@ def test_prometheus_computes_a_mean_and_a_p99_for_the_whole_job(tmp_path):
         buckets = f"{jobs.PREFIX}le_deserializeTimeMicros_bucket"
         eventually(lambda: server.value(f'sum({buckets}{{le="Inf"}})') == 1020)
         for quantile, (least, most) in {0.5: (1414, 4000), 0.99: (256_000, 724_077)}.items():
-            assert least < server.value(f"histogram_quantile({quantile}, sum by (le) ({buckets}))") <= most
+            assert (
+                least
+                < server.value(f"histogram_quantile({quantile}, sum by (le) ({buckets}))")
+                <= most
+            )
         assert server.value('count({__name__=~".*Micros_.*", subtask_index="0"})') == 13
 
 

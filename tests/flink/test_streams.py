@@ -112,7 +112,9 @@ def test_totals_are_there_when_no_measured_node_runs_again_after_a_failure(tmp_p
         time.sleep(0.01 * bool(marker.exists()))
         return 1 // 0 if number == 400 and jobs.once(marker) else number
 
-    short = flink.deserialize(env.from_collection([1, 2]), int, labels("in"), output_type=Types.LONG())
+    short = flink.deserialize(
+        env.from_collection([1, 2]), int, labels("in"), output_type=Types.LONG()
+    )
     long = env.from_source(NumberSequenceSource(1, 410), NO_WATERMARKS(), "long", Types.LONG())
     short.union(long.map(slow, Types.LONG())).rebalance().map(str)
     totals = flink.totals(env.execute())

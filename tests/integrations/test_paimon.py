@@ -29,6 +29,17 @@ def test_figures_match_a_real_table(registry, tmp_path):
     )
 
 
+def test_reading_a_gauge_leaves_a_native_writer_alone(registry, tmp_path):
+    pytest.importorskip("pypaimon_rust")
+    table = paimon_sink.open_table(tmp_path).copy({"write.native.enabled": "true"})
+    sink = SinkExactlyMetric(option(), registry)
+    write = PaimonMetrics(sink, "orders").watch(table.new_batch_write_builder().new_write())
+    assert PREFIX + "writeBuffer.numWriters" not in sink.values()
+    write.write_arrow(paimon_sink.orders(0, 600))
+    assert PREFIX + "writeBuffer.usedWriteBufferSizeByte" not in sink.values()
+    assert (write._python_writer, write._written) == (None, True)
+
+
 def test_example(tmp_path):
     report = run_python(paimon_sink.__file__, tmp_path).stderr
     assert "nodeId.lake.database.shop.table.orders.numRecordsOut: 3000" in report

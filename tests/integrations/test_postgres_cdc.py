@@ -25,6 +25,10 @@ def test_counts_equal_the_rows_changed_through_kills(dsn, tmp_path):
     )
     run("INSERT INTO orders (n) SELECT generate_series(1, 500)")
     run(f"INSERT INTO {odd} SELECT generate_series(1, 70)")
+    run("CREATE TABLE keyless (n int); CREATE TABLE child () INHERITS (keyless)")
+    run("INSERT INTO child VALUES (1); CREATE ROLE reader LOGIN REPLICATION")
+    run("GRANT SELECT ON ALL TABLES IN SCHEMA public TO reader")
+    dsn = dsn.replace("user=test", "user=reader")
 
     def reader(checkpoint_seconds):
         script = ROOT / "examples" / "postgres_cdc.py"
@@ -40,7 +44,7 @@ def test_counts_equal_the_rows_changed_through_kills(dsn, tmp_path):
     try:
         with reader(0.05) as running:
             eventually(lambda: node("isStreamReading") == 1)
-            assert (node("numTablesSnapshotted"), node("numTablesRemaining")) == (2, 0)
+            assert (node("numTablesSnapshotted"), node("numTablesRemaining")) == (4, 0)
             for _ in range(300):
                 run("INSERT INTO orders (n) VALUES (0), (0)")
             running.kill()
@@ -49,13 +53,22 @@ def test_counts_equal_the_rows_changed_through_kills(dsn, tmp_path):
             eventually(lambda: count("UpdateDMLRecords") == 200)
             running.kill()
         run(f"DELETE FROM orders WHERE id <= 30; DELETE FROM {odd} WHERE id <= 5")
-        with reader(0.05):
+        run("UPDATE keyless SET n = 2")
+        with reader(0.05) as running:
+            eventually(lambda: count("UpdateDMLRecords", "child") == 1)
             eventually(lambda: count("DeleteDMLRecords", ODD) == 5)
             kinds = ("Snapshot", "InsertDML", "UpdateDML", "DeleteDML")
             assert [count(f"{kind}Records") for kind in kinds] == [500, 600, 200, 30]
             assert (count("RecordsIn"), count("RecordsIn", ODD)) == (1330, 75)
-            assert (node("numRecordsIn_exact"), node("numRestarts")) == (1405, 2)
+            assert (node("numRecordsIn_exact"), node("numRestarts")) == (1407, 2)
             assert node("lastCheckpointSize") > 0
-            assert 0 <= node("currentFetchEventTimeLag") <= node("currentEmitEventTimeLag")
+            assert 0 <= node("currentFetchEventTimeLag") <= node("currentEmitEventTimeLag") < 60_000
+            running.terminate()
+            assert running.wait(20) == 0
+        left = connection.cursor()
+        left.execute(
+            "SELECT slot_name FROM pg_replication_slots UNION SELECT pubname FROM pg_publication"
+        )
+        assert left.fetchall() == []
     finally:
         connection.close()

@@ -1,39 +1,53 @@
 """What each kind of hook counts. A new kind of hook is one probe."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from ..._core import checks
 from ..._core.cells import FREE_THREADED, Amounts, Seconds, Sum
-from ..._core.messages import WarnOnce
+from ..._core.interrupts import is_from_signal
+from ..._core.messages import logger
 from ..._core.series import Timer
 from .. import catalog
-from ..dirty_record import DirtyType
+from ..dirty_record import SKIPPED, DirtyType
 from ..node import Node
 from ..parts.checkpoints import checked_id
-from ..records import END_OF_TIME_MS, epoch_ms, estimate_size, sum_of_sizes
+from ..records import Form, form_of
+from ..sizes import estimate_size
+from .extractors import Extractors
+from .signatures import Shape, likelier_record
 
 AmountT = TypeVar("AmountT")
-
-Extractor = Callable[[Any], Any]
-"""A user's `size=`, `rows=` or `event_time=`."""
 
 
 class Probe(Generic[AmountT]):
     """Times the calls that return, and counts nothing else. Subclasses add the counting.
 
     A wrapper calls `before`, then the hook, and then `finish` or `failed`. Around a generator it
-    also calls `item` for each item. The attributes let the common wrappers skip those calls.
+    calls `item` for each item, and then `exhausted`. The attributes let the common wrappers skip
+    those calls.
     """
+
+    of_self = False
+    """Whether a method that needs no argument but `self` has that as its record."""
+    extractors = Extractors()
+    identity: object = None
+    """Tells apart hooks of one kind that may be stacked."""
 
     def __init__(self, node: Node, timer: Timer | None) -> None:
         self.node = node
         self.clock = node.metrics.clock.monotonic
-        self.durations = Seconds() if timer is None else timer.calls
-        self.counts = False
-        """Whether `before` and `after` do anything."""
+        self.calls = self.durations = Seconds() if timer is None else timer.calls
         self.sizes: Amounts | None = None
-        """If set, each call is one record, and to count it is to append its size to this."""
+        """If set, a call whose amount is an int is one record. To count it is to append that int
+        to this, and its duration to `durations`."""
+        self.sized: bool | None = None
+        """True if the amount of text or bytes is their size. None if there is nothing to count.
+        False if `before` is always needed."""
+        self.shortcut: bool | None = False
+        """As `sized`, once a call has shown that the hook does its work before it returns."""
+        self.has_looked = False
+        self.after_text: Callable[[Any, Any], None] = self.after
+        """As `after`, for a wrapper that has put the call's duration into `durations`."""
 
     def before(self, record: Any) -> AmountT:
         """Return what has to be read from the record first: the call may empty or reuse it."""
@@ -46,40 +60,79 @@ class Probe(Generic[AmountT]):
     def after(self, amount: AmountT, result: Any) -> None:
         """Count a call that returned."""
 
-    def failed(self, amount: AmountT, record: Any, error: Exception) -> bool:
+    def failed(self, amount: AmountT, record: Any, error: Exception, emitted: int = 0) -> bool:
         """Count a call that raised. Tell whether to skip the record and drop the error."""
         return False
 
     def interrupted(self, amount: AmountT) -> None:
         """Note a call that was cut short by something other than an `Exception`."""
 
+    def exhausted(self, amount: AmountT, start: float) -> None:
+        """Time and count a generator that has ended."""
+        self.finish(amount, None, start)
+
     def abandoned(self, amount: AmountT, start: float) -> None:
         """Note a generator that was not read to its end."""
-        self.finish(amount, None, start)
+        self.exhausted(amount, start)
+
+    def follows(self, amount: AmountT, result: Any, start: float) -> bool:
+        """Tell whether the result stands for work to come, which this probe will count then."""
+        return False
+
+    def look_at(
+        self, shape: Shape, args: Sequence[Any], keywords: Mapping[str, Any], result: Any
+    ) -> None:
+        """See the first call whole, to say so if it is not being counted as the user meant."""
+        self.has_looked, self.shortcut = True, self.sized
 
     def finish(self, amount: AmountT, result: Any, start: float) -> None:
         """Time and count a call that returned."""
-        items = self.durations.value
+        if self.sizes is not None and amount.__class__ is int:
+            self.sizes.value.append(amount)
+            self.time(self.durations, start)
+        else:
+            self.time(self.calls, start)
+            self.after(amount, result)
+
+    def time(self, durations: Seconds, start: float) -> None:
+        items = durations.value
         items.append(self.clock() - start)
         items[0] = start
-        if self.sizes is not None:
-            self.sizes.value.append(amount)
-        elif self.counts:
-            self.after(amount, result)
         for _room in items[1]:
             return
-        self.fold()
+        self.fold(durations)
 
-    def fold(self) -> None:
-        self.durations.fold()
-        if self.sizes is not None:
-            self.sizes.fold()
+    def fold(self, durations: Seconds | None = None) -> None:
+        (durations or self.durations).fold()
+        if self.durations is not self.calls:
+            self.node.traffic.record_sizes.fold()
 
     def replaces(self, earlier: "Probe[Any]") -> bool:
         """Tell whether this is the same hook of the same node, or of a run that came before."""
         old, new = earlier.node.metrics.branch, self.node.metrics.branch
         same_node = old.closed or old.scope().path == new.scope().path
-        return same_node and type(self) is type(earlier)
+        return same_node and type(self) is type(earlier) and self.identity == earlier.identity
+
+    def _check_choice_of_record(
+        self, method: str, shape: Shape, args: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> None:
+        size, rows, *_, record = self.extractors
+        if record is None:
+            likelier = None if size or rows else likelier_record(shape, args, keywords)
+            if likelier is not None:
+                logger.warning(
+                    "%s counts its hook's first argument, but another looks more like the data. "
+                    "Pass record=%r to count that one, or record=0 to keep the first.",
+                    method,
+                    likelier,
+                )
+        elif len(args) <= shape.record_index and shape.record_name not in [
+            *keywords,
+            *(parameter.name for parameter in shape.shown),
+        ]:
+            other = "position" if isinstance(record, str) else "name"
+            message = "%s found no record=%r in a call of its hook. Pass the argument's %s."
+            logger.warning(message, method, record, other)
 
 
 class SkippingProbe(Probe[AmountT]):
@@ -87,18 +140,24 @@ class SkippingProbe(Probe[AmountT]):
 
     def __init__(self, node: Node, timer: Timer, errors: Sum, kind: DirtyType) -> None:
         super().__init__(node, timer)
-        self.size_of: Callable[[Any], int] = estimate_size
-        self._errors = errors
+        self._errors = [errors]
         self._dirty, self._skips = node.dirty, node.dirty.skips
         self._kind = kind
 
-    def failed(self, amount: AmountT, record: Any, error: Exception) -> bool:
-        self._errors.value += 1
-        if not self._skips or isinstance(error, MemoryError):
+    def failed(self, amount: AmountT, record: Any, error: Exception, emitted: int = 0) -> bool:
+        if record is SKIPPED:  # An earlier hook has counted it.
+            return True
+        for errors in self._errors:
+            errors.value += 1
+        if not self._skips or isinstance(error, MemoryError) or is_from_signal(error):
             return False
-        self._dirty.add(1, self.size_of(record))
-        self._dirty.keep(record, self._kind, error, {})
+        self._dirty.add(*self.set_aside(amount, record, emitted))
+        self._dirty.keep(record, self._kind, error, {}, emitted)
         return True
+
+    def set_aside(self, amount: AmountT, record: Any, emitted: int) -> tuple[int, int]:
+        """Return the rows and bytes of a dirty record."""
+        return len(record) if form_of(record) is Form.FRAME else 1, estimate_size(record)
 
     def count_each_call_as_a_record(self) -> None:
         """Take the cheaper way of counting, unless audit needs each record's minute."""
@@ -108,55 +167,25 @@ class SkippingProbe(Probe[AmountT]):
 
 
 class TransformProbe(SkippingProbe[None]):
-    def __init__(self, node: Node) -> None:
+    """A named step has a timer of its own. Its errors count for the node too."""
+
+    of_self = True
+
+    def __init__(self, node: Node, name: str | None) -> None:
+        metrics = node.metrics.below(() if name is None else (("transform", name),))
         errors = node.metrics.counter(catalog.TRANSFORM_ERRORS).cell
-        super().__init__(node, node.busy_timer(catalog.TRANSFORM_TIME), errors, DirtyType.UNDEFINED)
+        timer = node.busy_timer(catalog.TRANSFORM_TIME, metrics)
+        super().__init__(node, timer, errors, DirtyType.UNDEFINED)
+        self.identity = name
+        if name is not None:
+            self._errors.append(metrics.counter(catalog.TRANSFORM_ERRORS).cell)
 
 
 class SerializeProbe(SkippingProbe[None]):
+    of_self = True
+
     def __init__(self, node: Node) -> None:
         super().__init__(node, node.timer, node.errors, DirtyType.SERIALIZE_ERROR)
-
-
-class ReadProbe(SkippingProbe[int]):
-    """Deserializing: the bytes are the record's, and the rows and data time are the result's."""
-
-    def __init__(
-        self,
-        node: Node,
-        generator: bool,
-        size: Extractor | None = None,
-        rows: Extractor | None = None,
-        event_time: Extractor | None = None,
-    ) -> None:
-        super().__init__(node, node.timer, node.errors, DirtyType.DESERIALIZE_ERROR)
-        self.counts = True
-        self.size_of = _amount_reader("size", size, estimate_size)
-        self.before = self.size_of  # type: ignore[method-assign, assignment]
-        self._rows_of = None if rows is None else _amount_reader("rows", rows, _one)
-        self._time_of = time_reader(event_time)
-        self._generator = generator
-        self._traffic = node.traffic
-        if size is None and rows is None and event_time is None and not generator:
-            self.count_each_call_as_a_record()
-
-    def item(self, amount: int, item: Any) -> int:
-        traffic, rows_of, time_of = self._traffic, self._rows_of, self._time_of
-        rows = 1 if rows_of is None else rows_of(item)
-        if time_of is None and traffic.sums_suffice:
-            traffic.records.value += rows
-            traffic.bytes.value += amount
-        else:
-            traffic.add(rows, amount, time_of and time_of(item))
-        return 0  # The record's bytes go with its first row.
-
-    def after(self, amount: int, result: Any) -> None:
-        if not self._generator:
-            rows_of, time_of = self._rows_of, self._time_of
-            rows = 1 if rows_of is None else rows_of(result)
-            self._traffic.add(rows, amount, time_of and time_of(result))
-        elif amount:
-            self._traffic.add(0, amount)
 
 
 class EmitProbe(SkippingProbe[int | None]):
@@ -165,67 +194,27 @@ class EmitProbe(SkippingProbe[int | None]):
     The bytes are the result's, and the data time is the record's.
     """
 
-    def __init__(self, node: Node, generator: bool, event_time: Extractor | None = None) -> None:
+    of_self = True
+
+    def __init__(self, node: Node, extractors: Extractors) -> None:
         super().__init__(node, node.timer, node.errors, DirtyType.SERIALIZE_ERROR)
-        self.counts = True
-        self._time_of = time_reader(event_time)
-        self._generator = generator
-        if event_time is None and not generator and not FREE_THREADED:
+        self.sized = False
+        _, _, self._time = extractors.guarded()
+        if self._time is None and not FREE_THREADED:
             self.count_each_call_as_a_record()
 
     def before(self, record: Any) -> int | None:
-        return self._time_of(record) if self._time_of else None
+        return None if self._time is None else self._time.read(record)
 
     def item(self, amount: int | None, item: Any) -> int | None:
-        self.node.traffic.add(1, estimate_size(item), amount)
+        self.after(amount, item)
         return amount
 
     def after(self, amount: int | None, result: Any) -> None:
-        if not self._generator:
-            self.item(amount, result)
+        self.node.traffic.add(1, estimate_size(result), amount)
 
-
-Batch = tuple[int, int, int | None]
-"""Rows, bytes and data time."""
-
-
-class WriteProbe(Probe[Batch]):
-    """Writing: the argument counts once the call has returned, and is never skipped."""
-
-    def __init__(
-        self,
-        node: Node,
-        size: Extractor | None,
-        rows: Extractor | None,
-        event_time: Extractor | None,
-    ) -> None:
-        timer = node.busy_timer(catalog.WRITE_TIME)
-        super().__init__(node, timer)
-        node.metrics.gauge(catalog.LAST_WRITE, timer.last)
-        self.counts = True
-        self._plain = size is None and rows is None and event_time is None
-        self._size_of = _amount_reader("size", size, _batch_size)
-        self._rows_of = _amount_reader("rows", rows, _batch_rows)
-        self._time_of = time_reader(event_time)
-        self._errors = node.metrics.counter(catalog.WRITE_ERRORS).cell
-        self._traffic = node.traffic
-
-    def before(self, record: Any) -> Batch:
-        if record.__class__ is bytes and self._plain:
-            return 1, len(record), None
-        time_of = self._time_of
-        return self._rows_of(record), self._size_of(record), time_of and time_of(record)
-
-    def after(self, amount: Batch, result: Any) -> None:
-        rows, size, data_time = amount
-        self._traffic.add(rows, size, data_time)
-
-    def failed(self, amount: Batch, record: Any, error: Exception) -> bool:
-        self._errors.value += 1
-        return False
-
-    def abandoned(self, amount: Batch, start: float) -> None:
-        """Nothing says that the write took place."""
+    def exhausted(self, amount: int | None, start: float) -> None:
+        self.time(self.calls, start)
 
 
 class SnapshotProbe(Probe[int]):
@@ -233,7 +222,7 @@ class SnapshotProbe(Probe[int]):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node, None)
-        self.counts = True
+        self.sized = False
 
     def before(self, record: Any) -> int:
         checkpoint_id = checked_id(record)
@@ -243,7 +232,7 @@ class SnapshotProbe(Probe[int]):
     def after(self, amount: int, result: Any) -> None:
         self.node.checkpoints.end(amount)
 
-    def failed(self, amount: int, record: Any, error: Exception) -> bool:
+    def failed(self, amount: int, record: Any, error: Exception, emitted: int = 0) -> bool:
         self.interrupted(amount)
         return False
 
@@ -252,62 +241,3 @@ class SnapshotProbe(Probe[int]):
 
     def abandoned(self, amount: int, start: float) -> None:
         self.interrupted(amount)
-
-
-class _Guard:
-    """Makes a user's extractor safe to call on every record. Its first failure is logged."""
-
-    def __init__(
-        self, name: str, extract: Extractor, check: Callable[[Any, str], Any], usual: Extractor
-    ) -> None:
-        check_extractor(name, extract)
-        self._name = name
-        self._extract = extract
-        self._check = check
-        self._usual = usual
-        self._warn = WarnOnce()
-
-    def read(self, record: Any) -> Any:
-        try:
-            value = self._extract(record)
-        except Exception as error:
-            cause = f"raised {type(error).__name__}"  # Its message may quote the record.
-        else:
-            if type(value) is int and 0 < value < END_OF_TIME_MS:
-                return value
-            try:
-                return self._check(value, self._name)
-            except Exception as error:
-                cause = f"gave a bad value ({error})"
-        message = "%s= %s. Such records are counted as if it had not been given."
-        self._warn(self._name, message, self._name, cause)
-        return self._usual(record)
-
-
-def check_extractor(name: str, extract: object) -> None:
-    if not callable(extract):
-        raise TypeError(f"{name}= must be a function of the record, not {type(extract).__name__}")
-
-
-def time_reader(event_time: Extractor | None) -> Callable[[Any], int | None] | None:
-    return None if event_time is None else _Guard("event_time", event_time, epoch_ms, _absent).read
-
-
-def _amount_reader(name: str, given: Extractor | None, usual: Extractor) -> Callable[[Any], int]:
-    return usual if given is None else _Guard(name, given, checks.amount, usual).read
-
-
-def _absent(_: Any) -> None:
-    return None
-
-
-def _one(_: Any) -> int:
-    return 1
-
-
-def _batch_rows(records: Any) -> int:
-    return len(records) if isinstance(records, list) else 1
-
-
-def _batch_size(records: Any) -> int:
-    return sum_of_sizes(records) if isinstance(records, list) else estimate_size(records)

@@ -1,22 +1,24 @@
-"""A wrapper for each shape of hook. It makes the call, and leaves the counting to a probe.
+"""Chooses a wrapper for a hook, and has the fast ones for the common shapes.
 
-`_general` shows the steps. The wrappers for the common shapes take the same steps, but spell out
-`Probe.finish` and the sizing of text: two more calls would add a fifth to what a record costs.
+`steps.plain` shows the steps. These take the same steps for text and bytes, but spell out the
+sizing and `Probe.finish`: two more calls would add a fifth to what a record costs. They leave any
+other record to `steps`, and so too their first calls, which show how the hook behaves.
 """
 
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import Callable, Generator
 from types import MethodType
 from typing import Any, TypeVar, cast
 
 from ..._core.cells import FREE_THREADED
 from ..dirty_record import SKIPPED
-from ..records import estimate_size
-from . import likeness
+from ..sizes import estimate_size
+from . import likeness, steps
 from .probes import EmitProbe, Probe
-from .signatures import Shape, shape_of
+from .reading import ReadProbe
+from .signatures import Shape, may_return_a_value, shape_of
+from .steps import Hook
 
 F = TypeVar("F", bound=Callable[..., Any])
-Hook = Callable[..., Any]
 
 _NOT_GIVEN: Any = NotImplemented  # No hook is given this, and pickle keeps its identity.
 
@@ -31,8 +33,10 @@ def wrap(fn: F, probe: Probe[Any]) -> F:
     if not callable(fn):
         raise TypeError(f"only a function can be wrapped, not {type(fn).__name__}")
     hook, stacked = _unwrapped(fn, probe)
-    shape = shape_of(hook)
-    make, named = _choose(shape, stacked)
+    shape = shape_of(hook, probe.extractors.record, of_self=probe.of_self)
+    # Without the GIL, each thread has its own lists.
+    fast = probe.sized is not False and not stacked and not FREE_THREADED
+    make, named = _choose(hook, probe, shape) if fast else (_any_shape(shape), 0)
     wrapper = make(hook, probe, shape)
     likeness.name_parameters(wrapper, named, shape.required)
     likeness.stand_in(wrapper, hook, probe, wrap)
@@ -44,30 +48,18 @@ def wrap_as_process_element(fn: Hook, probe: Probe[Any], on_skip: Callable[[], A
 
     It gives its result in a tuple, or `on_skip()` for a record that is skipped.
     """
-    clock, timings, sizes, _ = _unpacked(probe)
-    emits = isinstance(probe, EmitProbe)
+    clock, timings, sizes, call = _unpacked(fn, probe, shape_of(len))
 
     def unmeasured(record: Any, _context: Any) -> Any:
         return (fn(record),)
 
     def probed(record: Any, _context: Any) -> Any:
-        amount, start = probe.before(record), clock()
-        try:
-            result = fn(record)
-        except Exception as error:
-            if probe.failed(amount, record, error):
-                return on_skip()
-            raise
-        probe.finish(amount, result, start)
-        return (result,)
+        result = call(record)
+        return on_skip() if result is SKIPPED else (result,)
 
-    def one_record(record: Any, _context: Any) -> Any:
-        if not emits:
-            size = (
-                len(record)
-                if record.__class__ is str and record.isascii()
-                else estimate_size(record)
-            )
+    def reading(record: Any, _context: Any) -> Any:
+        if not (record.__class__ is str and record.isascii()) and record.__class__ is not bytes:
+            return probed(record, None)
         start = clock()
         try:
             result = fn(record)
@@ -77,39 +69,63 @@ def wrap_as_process_element(fn: Hook, probe: Probe[Any], on_skip: Callable[[], A
             raise
         timings.append(clock() - start)
         timings[0] = start
-        if emits:
-            size = (
-                len(result)
-                if result.__class__ is str and result.isascii()
-                else estimate_size(result)
-            )
-        sizes.append(size)
+        sizes.append(len(record))
         for _room in timings[1]:
             return (result,)
         probe.fold()
         return (result,)
 
-    measured = probed if sizes is None or FREE_THREADED else one_record
+    def emitting(record: Any, _context: Any) -> Any:
+        start = clock()
+        try:
+            result = fn(record)
+        except Exception as error:
+            if probe.failed(None, record, error):
+                return on_skip()
+            raise
+        timings.append(clock() - start)
+        timings[0] = start
+        sizes.append(
+            len(result) if result.__class__ is str and result.isascii() else estimate_size(result)
+        )
+        for _room in timings[1]:
+            return (result,)
+        probe.fold()
+        return (result,)
+
+    fast = emitting if isinstance(probe, EmitProbe) else reading
+    measured = probed if sizes is None or FREE_THREADED else fast
     wrapper = measured if probe.node.measures else unmeasured
     likeness.name_parameters(wrapper, 0, ())
     return wrapper
 
 
-def _choose(shape: Shape, stacked: bool) -> tuple[Callable[[Hook, Probe[Any], Shape], Hook], int]:
+Maker = Callable[[Hook, Any, Shape], Hook]
+
+
+def _choose(hook: Hook, probe: Probe[Any], shape: Shape) -> tuple[Maker, int]:
     """Return what makes the wrapper, and how many of the hook's parameters that has by name."""
     required = len(shape.required)
-    common = not stacked and not FREE_THREADED  # Without the GIL, each thread has its own lists.
+    one_or_two = shape.exact and required in (1, 2)
     if shape.generator:
-        return _async_generator if shape.asynchronous else _generator, 0
-    if shape.asynchronous:
-        plain = common and shape.exact and required in (1, 2)
-        return (_async_one_or_two, 2) if plain else (_async_general, 0)
-    if common and required == 1:
+        counts_rows = isinstance(probe, ReadProbe) and probe.counts_plain_items
+        if one_or_two and counts_rows and not shape.asynchronous and not may_return_a_value(hook):
+            return _generator_of_one_or_two, 2
+    elif shape.asynchronous:
+        if one_or_two:
+            return _async_one_or_two, 2
+    elif required == 1:
         optional = _optional_arguments if shape.more_positional else _optional_keywords
         return _one_argument if shape.exact else optional, 1
-    if required >= 2:
-        return _two_arguments if common and shape.exact and required == 2 else _two_or_more, 2
-    return _general, 0
+    elif one_or_two:
+        return _two_arguments, 2
+    return _any_shape(shape), 0
+
+
+def _any_shape(shape: Shape) -> Maker:
+    if shape.generator:
+        return steps.async_generator if shape.asynchronous else steps.generator
+    return steps.asynchronous if shape.asynchronous else steps.plain
 
 
 def _unwrapped(fn: Hook, probe: Probe[Any]) -> tuple[Hook, bool]:
@@ -125,184 +141,34 @@ def _unwrapped(fn: Hook, probe: Probe[Any]) -> tuple[Hook, bool]:
     )
 
 
-# Wrappers that leave every step to the probe
+def _unpacked(
+    fn: Hook, probe: Probe[Any], shape: Shape
+) -> tuple[Callable[[], float], list[Any], Any, Hook]:
+    """Return the clock, the two lists, and the wrapper for what is not common.
 
-
-def _general(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, before, index = probe.clock, probe.before, shape.record_index
-
-    def wrapper(*args: Any, **keywords: Any) -> Any:
-        record = args[index] if len(args) > index else keywords.get(shape.record_name)
-        amount = before(record)
-        start = clock()
-        try:
-            result = fn(*args, **keywords) if keywords else fn(*args)
-        except Exception as error:
-            if probe.failed(amount, record, error):
-                return SKIPPED
-            raise
-        except BaseException:
-            probe.interrupted(amount)
-            raise
-        if result is not SKIPPED:  # Otherwise a wrapper further in has counted a dirty record.
-            probe.finish(amount, result, start)
-        return result
-
-    return wrapper
-
-
-def _two_or_more(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    """Mostly a method with optional arguments."""
-    clock, before, is_method = probe.clock, probe.before, bool(shape.record_index)
-
-    def wrapper(first: Any, second: Any, *rest: Any, **keywords: Any) -> Any:
-        record = second if is_method else first
-        amount = before(record)
-        start = clock()
-        try:
-            result = fn(first, second, *rest, **keywords) if rest or keywords else fn(first, second)
-        except Exception as error:
-            if probe.failed(amount, record, error):
-                return SKIPPED
-            raise
-        except BaseException:
-            probe.interrupted(amount)
-            raise
-        if result is not SKIPPED:
-            probe.finish(amount, result, start)
-        return result
-
-    return wrapper
-
-
-def _async_general(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, before, index = probe.clock, probe.before, shape.record_index
-
-    async def wrapper(*args: Any, **keywords: Any) -> Any:
-        record = args[index] if len(args) > index else keywords.get(shape.record_name)
-        amount = before(record)
-        start = clock()
-        try:
-            result = await fn(*args, **keywords)
-        except Exception as error:
-            if probe.failed(amount, record, error):
-                return SKIPPED
-            raise
-        except BaseException:
-            probe.interrupted(amount)
-            raise
-        if result is not SKIPPED:
-            probe.finish(amount, result, start)
-        return result
-
-    return wrapper
-
-
-# A generator's wrapper passes on whatever its consumer sends or throws. It leaves the consumer's
-# time out by moving the start forward after each item.
-
-
-def _generator(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, before, index = probe.clock, probe.before, shape.record_index
-
-    def wrapper(*args: Any, **keywords: Any) -> Generator[Any, Any, Any]:
-        record = args[index] if len(args) > index else keywords.get(shape.record_name)
-        amount, start = before(record), clock()
-        items = fn(*args, **keywords)
-        resume = send = items.send
-        answer = None
-        while True:
-            try:
-                result = resume(answer)
-            except StopIteration as stop:
-                probe.finish(amount, stop.value, start)
-                return stop.value
-            except Exception as error:
-                if probe.failed(amount, record, error):
-                    return None
-                raise
-            except BaseException:
-                probe.interrupted(amount)
-                raise
-            paused = clock()
-            amount = probe.item(amount, result)
-            try:
-                resume, answer = send, (yield result)
-            except GeneratorExit:
-                probe.abandoned(amount, start + clock() - paused)
-                items.close()
-                raise
-            except BaseException as thrown:
-                resume, answer = items.throw, thrown
-            start += clock() - paused
-
-    return wrapper
-
-
-def _async_generator(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, before, index = probe.clock, probe.before, shape.record_index
-
-    async def wrapper(*args: Any, **keywords: Any) -> AsyncGenerator[Any, Any]:
-        record = args[index] if len(args) > index else keywords.get(shape.record_name)
-        amount, start = before(record), clock()
-        items = fn(*args, **keywords)
-        resume = send = items.asend
-        answer = None
-        while True:
-            try:
-                result = await resume(answer)
-            except StopAsyncIteration:
-                probe.finish(amount, None, start)
-                return
-            except Exception as error:
-                if probe.failed(amount, record, error):
-                    return
-                raise
-            except BaseException:
-                probe.interrupted(amount)
-                raise
-            paused = clock()
-            amount = probe.item(amount, result)
-            try:
-                resume, answer = send, (yield result)
-            except GeneratorExit:
-                probe.abandoned(amount, start + clock() - paused)
-                await items.aclose()
-                raise
-            except BaseException as thrown:
-                resume, answer = items.athrow, thrown
-            start += clock() - paused
-
-    return wrapper
-
-
-# Wrappers for the common shapes
-
-
-def _unpacked(probe: Probe[Any]) -> tuple[Callable[[], float], list[Any], Any, bool | None]:
-    """Return the clock, the two lists, and whether `before` only gives the record's size.
-
-    The last is None if the probe only times. Each further variable would cost every call 1 ns.
+    Each further variable would cost every call 1 ns.
     """
-    sized = probe.before is estimate_size if probe.counts else None
-    return probe.clock, probe.durations.value, probe.sizes and probe.sizes.value, sized
+    sizes = probe.sizes and probe.sizes.value
+    return probe.clock, probe.durations.value, sizes, _any_shape(shape)(fn, probe, shape)
 
 
 def _one_argument(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, timings, sizes, sized = _unpacked(probe)
+    clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
+    sized: bool | None = False
 
     def wrapper(record: Any) -> Any:
+        nonlocal sized
         if not sized:
-            amount = None if sized is None else probe.before(record)
+            if sized is False:
+                sized = probe.shortcut
+                return in_steps(record)
+            amount = None
         elif record.__class__ is bytes:
             amount = len(record)
         elif record.__class__ is str:
-            try:
-                amount = len(record if record.isascii() else record.encode())
-            except UnicodeError:
-                amount = estimate_size(record)
+            amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
-            amount = estimate_size(record)
+            return in_steps(record)
         start = clock()
         try:
             result = fn(record)
@@ -310,15 +176,12 @@ def _one_argument(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        except BaseException:
-            probe.interrupted(amount)
-            raise
         timings.append(clock() - start)
         timings[0] = start
         if sizes is not None:
             sizes.append(amount)
-        elif sized is not None:
-            probe.after(amount, result)
+        elif sized:
+            probe.after_text(amount, result)
         for _room in timings[1]:
             return result
         probe.fold()
@@ -329,15 +192,22 @@ def _one_argument(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
 
 def _optional_keywords(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     """Such as `json.loads`."""
-    clock, timings, sizes, sized = _unpacked(probe)
+    clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
+    sized: bool | None = False
 
     def wrapper(record: Any, **keywords: Any) -> Any:
+        nonlocal sized
         if not sized:
-            amount = None if sized is None else probe.before(record)
-        elif record.__class__ is bytes or (record.__class__ is str and record.isascii()):
+            if sized is False:
+                sized = probe.shortcut
+                return in_steps(record, **keywords)
+            amount = None
+        elif record.__class__ is bytes:
             amount = len(record)
+        elif record.__class__ is str:
+            amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
-            amount = estimate_size(record)
+            return in_steps(record, **keywords)
         start = clock()
         try:
             result = fn(record, **keywords) if keywords else fn(record)
@@ -345,15 +215,12 @@ def _optional_keywords(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        except BaseException:
-            probe.interrupted(amount)
-            raise
         timings.append(clock() - start)
         timings[0] = start
         if sizes is not None:
             sizes.append(amount)
-        elif sized is not None:
-            probe.after(amount, result)
+        elif sized:
+            probe.after_text(amount, result)
         for _room in timings[1]:
             return result
         probe.fold()
@@ -363,15 +230,22 @@ def _optional_keywords(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
 
 
 def _optional_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, timings, sizes, sized = _unpacked(probe)
+    clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
+    sized: bool | None = False
 
     def wrapper(record: Any, *rest: Any, **keywords: Any) -> Any:
+        nonlocal sized
         if not sized:
-            amount = None if sized is None else probe.before(record)
-        elif record.__class__ is bytes or (record.__class__ is str and record.isascii()):
+            if sized is False:
+                sized = probe.shortcut
+                return in_steps(record, *rest, **keywords)
+            amount = None
+        elif record.__class__ is bytes:
             amount = len(record)
+        elif record.__class__ is str:
+            amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
-            amount = estimate_size(record)
+            return in_steps(record, *rest, **keywords)
         start = clock()
         try:
             result = fn(record, *rest, **keywords) if rest or keywords else fn(record)
@@ -379,15 +253,12 @@ def _optional_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        except BaseException:
-            probe.interrupted(amount)
-            raise
         timings.append(clock() - start)
         timings[0] = start
         if sizes is not None:
             sizes.append(amount)
-        elif sized is not None:
-            probe.after(amount, result)
+        elif sized:
+            probe.after_text(amount, result)
         for _room in timings[1]:
             return result
         probe.fold()
@@ -398,17 +269,24 @@ def _optional_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
 
 def _two_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     """Mostly a method."""
-    clock, timings, sizes, sized = _unpacked(probe)
-    is_method = bool(shape.record_index)
+    clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
+    sized: bool | None = False
+    is_second = bool(shape.record_index)
 
     def wrapper(first: Any, second: Any) -> Any:
-        record = second if is_method else first
+        nonlocal sized
+        record = second if is_second else first
         if not sized:
-            amount = None if sized is None else probe.before(record)
-        elif record.__class__ is bytes or (record.__class__ is str and record.isascii()):
+            if sized is False:
+                sized = probe.shortcut
+                return in_steps(first, second)
+            amount = None
+        elif record.__class__ is bytes:
             amount = len(record)
+        elif record.__class__ is str:
+            amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
-            amount = estimate_size(record)
+            return in_steps(first, second)
         start = clock()
         try:
             result = fn(first, second)
@@ -416,15 +294,12 @@ def _two_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        except BaseException:
-            probe.interrupted(amount)
-            raise
         timings.append(clock() - start)
         timings[0] = start
         if sizes is not None:
             sizes.append(amount)
-        elif sized is not None:
-            probe.after(amount, result)
+        elif sized:
+            probe.after_text(amount, result)
         for _room in timings[1]:
             return result
         probe.fold()
@@ -434,17 +309,24 @@ def _two_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
 
 
 def _async_one_or_two(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, timings, sizes, sized = _unpacked(probe)
-    is_method = bool(shape.record_index)
+    clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
+    sized: bool | None = False
+    is_second = bool(shape.record_index)
 
     async def wrapper(first: Any, second: Any = _NOT_GIVEN) -> Any:
-        record = second if is_method else first
+        nonlocal sized
+        record = second if is_second else first
         if not sized:
-            amount = None if sized is None else probe.before(record)
-        elif record.__class__ is bytes or (record.__class__ is str and record.isascii()):
+            if sized is False:
+                sized = probe.has_looked and probe.sized
+                return await in_steps(*_given(first, second))
+            amount = None
+        elif record.__class__ is bytes:
             amount = len(record)
+        elif record.__class__ is str:
+            amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
-            amount = estimate_size(record)
+            return await in_steps(*_given(first, second))
         start = clock()
         try:
             result = await (fn(first) if second is _NOT_GIVEN else fn(first, second))
@@ -452,18 +334,71 @@ def _async_one_or_two(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        except BaseException:
-            probe.interrupted(amount)
-            raise
         timings.append(clock() - start)
         timings[0] = start
         if sizes is not None:
             sizes.append(amount)
-        elif sized is not None:
-            probe.after(amount, result)
+        elif sized:
+            probe.after_text(amount, result)
         for _room in timings[1]:
             return result
         probe.fold()
         return result
 
     return wrapper
+
+
+def _generator_of_one_or_two(fn: Hook, probe: ReadProbe, shape: Shape) -> Hook:
+    clock, _, _, in_steps = _unpacked(fn, probe, shape)
+    is_second, traffic, timings = bool(shape.record_index), probe.traffic, probe.calls.value
+    records, sizes = traffic.records, traffic.bytes
+
+    def wrapper(first: Any, second: Any = _NOT_GIVEN) -> Generator[Any, Any, None]:
+        record = second if is_second else first
+        if not traffic.sums_suffice or not (
+            record.__class__ is bytes or (record.__class__ is str and record.isascii())
+        ):
+            yield from in_steps(*_given(first, second))
+            return
+        amount, emitted = len(record), 0
+        items = fn(first) if second is _NOT_GIVEN else fn(first, second)
+        start = clock()
+        try:
+            for item in items:
+                paused = clock()
+                records.value += 1
+                if not emitted:
+                    sizes.value += amount
+                emitted += 1
+                try:
+                    if (answer := (yield item)) is None:
+                        start += clock() - paused
+                        continue
+                    resume = items.send
+                except GeneratorExit:
+                    probe.abandoned(0, start + clock() - paused)
+                    items.close()
+                    raise
+                except BaseException as thrown:
+                    resume, answer = items.throw, thrown
+                break
+            else:
+                timings.append(clock() - start)
+                timings[0] = start
+                if not emitted:
+                    sizes.value += amount
+                for _room in timings[1]:
+                    return
+                probe.fold(probe.calls)
+                return
+        except Exception as error:
+            if probe.failed(amount, record, error, emitted):
+                return
+            raise
+        yield from steps.drive(items, probe, 0, record, paused - start, resume, answer, emitted)
+
+    return wrapper
+
+
+def _given(first: Any, second: Any) -> tuple[Any, ...]:
+    return (first,) if second is _NOT_GIVEN else (first, second)

@@ -2,13 +2,13 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..._core.messages import WarnOnce, logger
 from .. import catalog
 from ..audit.ledger import MAX_BACKLOG_ROWS, AuditPacket, AuditRow, Ledger
-from ..audit.tallies import Channel
+from ..audit.tallies import MINUTE_MS, Channel
 from ..options import AuditOption
 from ..state import Draft, MetricState
 from .metrics import Metrics, Part
@@ -16,6 +16,9 @@ from .metrics import Metrics, Part
 _ROWS_PER_PACKET = 100
 _PACKET_BYTES = 60_000  # A proxy's default limit is 64 KiB, and past it there is no reply.
 _OLDEST_ACCEPTED_MS = 7 * 24 * 3600 * 1000
+
+Amounts = tuple[int, int, int | None]
+"""Rows, bytes and data time."""
 
 
 class NoAudit(Part):
@@ -29,6 +32,13 @@ class NoAudit(Part):
 
     def add(self, channel: Channel, minute: int, records: int, size: int, delay: int) -> None:
         """Add what was tallied elsewhere for one minute."""
+
+    def packets_of(self, channel: Channel | None, amounts: Iterable[Amounts]) -> list[AuditPacket]:
+        """Seal counts that may yet be rolled back. They count only once they are adopted."""
+        return []
+
+    def adopt(self, packets: list[AuditPacket], checkpoint_id: int | None) -> None:
+        """Take packets that were sealed during this checkpoint's snapshot, or outside of any."""
 
     def barrier(self, checkpoint_id: int) -> None:
         """Tie all that is recorded so far to this checkpoint."""
@@ -84,6 +94,25 @@ class Audit(NoAudit):
             tally.records += records
             tally.size += size
             tally.delay += delay
+
+    def packets_of(self, channel: Channel | None, amounts: Iterable[Amounts]) -> list[AuditPacket]:
+        now = int(self._clock.wall() * 1000)
+        tallies = [
+            (
+                audit_id,
+                (time or now) // MINUTE_MS * MINUTE_MS,
+                (rows, size, rows * (now - (time or now))),
+            )
+            for rows, size, time in amounts
+            for audit_id in (channel.ids if channel and rows else ())
+        ]
+        return list(self._pack(tallies))
+
+    def adopt(self, packets: list[AuditPacket], checkpoint_id: int | None) -> None:
+        with self._lock:
+            self._add(packets)
+            if packets and checkpoint_id is not None:
+                self._ledger.barrier(checkpoint_id)
 
     def barrier(self, checkpoint_id: int) -> None:
         with self._lock:
@@ -146,15 +175,22 @@ class Audit(NoAudit):
 
     def _seal(self) -> None:
         with self._lock:
-            sums: dict[tuple[int, int], list[int]] = {}
-            for channel in self._channels.values():
-                for minute, *amounts in channel.harvest(self._clock.monotonic()):
-                    for audit_id in channel.ids:
-                        before = sums.get((minute, audit_id), (0, 0, 0))
-                        sums[minute, audit_id] = [*map(sum, zip(before, amounts, strict=True))]
-            self._add(self._pack([AuditRow(*key, *sums[key]) for key in sorted(sums)]))
+            now = self._clock.monotonic()
+            tallies = [
+                (audit_id, minute, amounts)
+                for channel in self._channels.values()
+                for minute, *amounts in channel.harvest(now)
+                for audit_id in channel.ids
+            ]
+            self._add(self._pack(tallies))
 
-    def _pack(self, rows: list[AuditRow]) -> Iterator[AuditPacket]:
+    def _pack(self, tallies: Iterable[tuple[int, int, Sequence[int]]]) -> Iterator[AuditPacket]:
+        """Each tally is an audit id, a minute, and its records, bytes and delay."""
+        sums: dict[tuple[int, int], list[int]] = {}
+        for audit_id, minute, amounts in tallies:
+            before = sums.get((minute, audit_id), (0, 0, 0))
+            sums[minute, audit_id] = [*map(sum, zip(before, amounts, strict=True))]
+        rows = [AuditRow(*key, *sums[key]) for key in sorted(sums)]
         group_id, stream_id = self._option.group_id, self._option.stream_id
         longest_row = 80 + len((group_id + stream_id).encode("utf-8", "backslashreplace"))
         step = min(_ROWS_PER_PACKET, _PACKET_BYTES // longest_row)
@@ -194,5 +230,5 @@ class Audit(NoAudit):
             self._warn(
                 "old",
                 "Audit rows 7 or more days from now were sent, which InLong drops. They are "
-                "counted in auditRowsTooOld. Are data times in epoch milliseconds?",
+                "counted in auditRowsTooOld.",
             )

@@ -1,5 +1,6 @@
 """The checkpoint start-time map, the metrics that follow from it, and restarts."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ..._core import checks
@@ -21,13 +22,16 @@ def checked_id(checkpoint: Any) -> int:
 class Checkpoints(Part):
     """Notices may come from any thread. Whichever takes an id out of the map counts it."""
 
-    _in_progress: int | None
+    in_progress: int | None
 
-    def __init__(self, metrics: Metrics, audit: NoAudit, *, flushes: bool) -> None:
-        """With `flushes`, what is counted during a snapshot belongs to its checkpoint."""
+    def __init__(
+        self, metrics: Metrics, audit: NoAudit, flush: Callable[[], None], *, counts_flush: bool
+    ) -> None:
+        """With `counts_flush`, what is counted during a snapshot belongs to its checkpoint."""
         self._metrics = metrics
         self._audit = audit
-        self._flushes = flushes
+        self._flush = flush
+        self._counts_flush = counts_flush
         self.reset()
         self.created = metrics.counter(catalog.CREATED)
         self.errors = metrics.counter(catalog.SNAPSHOT_ERRORS)
@@ -43,17 +47,22 @@ class Checkpoints(Part):
         self._started[checkpoint_id] = self._metrics.clock.monotonic()
         if len(self._started) > MAX_PENDING:
             self._started.pop(next(iter(self._started.copy())), None)
-        self._in_progress = checkpoint_id
+        self.in_progress = checkpoint_id
         self._audit.barrier(checkpoint_id)
 
     def end(self, checkpoint_id: int) -> None:
-        self._in_progress = None
+        try:
+            self._flush()
+        except BaseException:
+            self.fail(checkpoint_id)
+            raise
+        self.in_progress = None
         self.created.inc()
-        if self._flushes:
+        if self._counts_flush:
             self._audit.barrier(checkpoint_id)
 
     def fail(self, checkpoint_id: int) -> None:
-        self._in_progress = None
+        self.in_progress = None
         self._started.pop(checkpoint_id, None)
         self.errors.inc()
 
@@ -75,7 +84,7 @@ class Checkpoints(Part):
 
     def save(self, draft: Draft) -> None:
         draft.restarts = self.restarts
-        if (checkpoint_id := self._in_progress) is not None:
+        if (checkpoint_id := self.in_progress) is not None:
             self._audit.barrier(checkpoint_id)
             # If this state is ever restored, its own checkpoint was created and did complete.
             own = draft.totals.setdefault((), {})
@@ -88,7 +97,7 @@ class Checkpoints(Part):
     def reset(self) -> None:
         self.restarts = 0
         self._started: dict[int, float] = {}
-        self._in_progress = None
+        self.in_progress = None
 
     def _pending(self) -> int:
         return len(self._started)

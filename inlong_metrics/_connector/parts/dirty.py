@@ -3,14 +3,18 @@
 import re
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ..._core.interrupts import is_from_signal
 from ..._core.messages import MetricConfigError, WarnOnce, bad_option
 from .. import catalog
 from ..dirty_record import DirtyRecord, DirtySink, DirtyType
 from ..options import SIDE_OUTPUT, DirtyOption
-from ..records import payload
+from ..records import Form, form_of, parts_of_message
 from .metrics import Metrics
+
+if TYPE_CHECKING:
+    from ..dirty_s3 import S3DirtySink
 
 
 class Dirty:
@@ -25,8 +29,16 @@ class Dirty:
         self.records.value += rows
         self.bytes.value += size
 
-    def keep(self, data: Any, kind: DirtyType, error: object, table: Mapping[str, str]) -> None:
+    def keep(
+        self, data: Any, kind: DirtyType, error: object, table: Mapping[str, str], emitted: int = 0
+    ) -> None:
         """Give a record to the side output. `table` has the names for `${table}` and the like."""
+
+    def flush(self) -> None:
+        """The records before a checkpoint are not read again, so they must be stored by now."""
+
+    def close(self, timeout: float | None) -> None:
+        """Deliver the records that are still in memory."""
 
 
 class KeptDirty(Dirty):
@@ -41,7 +53,13 @@ class KeptDirty(Dirty):
         self._errors = metrics.counter(catalog.SIDE_OUTPUT_ERRORS)
         self._warn = WarnOnce()
         self._sinks = [] if own_sink is None else [own_sink]
-        if option.connector == "log":
+        self._s3: S3DirtySink | None = None
+        if option.connector == "s3":
+            from .. import dirty_s3
+
+            self._s3 = metrics.attach(dirty_s3.S3DirtySink(option, self._errors.inc))
+            self._sinks.append(self._s3)
+        elif option.connector == "log":
             self._sinks.append(LogDirtySink(option))
         elif option.connector == "file":
             try:
@@ -50,13 +68,15 @@ class KeptDirty(Dirty):
                 expected = f"a file that can be written ({error.strerror})"
                 raise bad_option(SIDE_OUTPUT + "file.path", option.path, expected) from error
 
-    def keep(self, data: Any, kind: DirtyType, error: object, table: Mapping[str, str]) -> None:
+    def keep(
+        self, data: Any, kind: DirtyType, error: object, table: Mapping[str, str], emitted: int = 0
+    ) -> None:
         for sink in self._sinks:
             try:
-                sink.write(self._record(data, kind, error, table))
+                sink.write(self._record(data, kind, error, table, emitted))
             except Exception as failure:
                 self._errors.inc()
-                if not self._option.ignore_errors:
+                if not self._option.ignore_errors or is_from_signal(failure):
                     raise
                 # The exception's own message may quote the record.
                 cause = getattr(failure, "strerror", None) or type(failure).__name__
@@ -64,8 +84,16 @@ class KeptDirty(Dirty):
                     cause, "Dirty side output failed (%s); see dirtySideOutputErrors.", cause
                 )
 
+    def flush(self) -> None:
+        if self._s3 is not None:
+            self._s3.flush()
+
+    def close(self, timeout: float | None) -> None:
+        if self._s3 is not None:
+            self._s3.close(timeout)
+
     def _record(
-        self, data: Any, kind: DirtyType, error: object, table: Mapping[str, str]
+        self, data: Any, kind: DirtyType, error: object, table: Mapping[str, str], emitted: int
     ) -> DirtyRecord:
         option, now = self._option, self._clock.wall()
         message = "" if error is None else str(error)
@@ -76,14 +104,17 @@ class KeptDirty(Dirty):
             "DIRTY_TYPE": kind.value,
             "DIRTY_MESSAGE": message,
         }
+        origin = parts_of_message(data) if form_of(data) is Form.MESSAGE else {}
         return DirtyRecord(
-            payload(data),
+            origin.pop("value", data),
             kind,
             message,
             now,
             {key: _fill(value, variables) for key, value in option.labels},
             _fill(option.tag, variables),
             _fill(option.identifier, variables),
+            origin,
+            emitted,
         )
 
 
@@ -99,11 +130,10 @@ def check_destination(option: DirtyOption | None, own_sink: bool) -> None:
     enabled = option is not None and option.side_output
     if own_sink and not enabled:
         raise MetricConfigError(
-            f"{SIDE_OUTPUT}enable: a dirty sink or tag was given, so this and dirty.ignore "
-            "must both be true"
+            f"{SIDE_OUTPUT}enable: a dirty sink or tag was given, so this must be true"
         )
-    if option is not None and enabled and not option.connector and not own_sink:
-        raise bad_option(SIDE_OUTPUT + "connector", "", "log or file, or a sink of your own")
+    if option is not None and enabled and option.ignore and not option.connector and not own_sink:
+        raise bad_option(SIDE_OUTPUT + "connector", "", "log, file or s3, or a sink of your own")
 
 
 def _fill(template: str, variables: Mapping[str, str]) -> str:

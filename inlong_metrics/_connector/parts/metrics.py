@@ -19,6 +19,9 @@ class Part(Member):
 
     __slots__ = ()
 
+    def settle(self) -> None:
+        """Count whatever is over but not yet counted."""
+
     def save(self, draft: Draft) -> None:
         """Add this part's share."""
 

@@ -1,10 +1,13 @@
 """The records and bytes that pass a source or sink, and the times that they carry."""
 
+import math
+
 from ..._core.cells import Amounts
-from ..._core.series import Member, Timer
+from ..._core.messages import WarnOnce
+from ..._core.series import TICK_SECONDS, WINDOW_TICKS, Member, Timer
 from ..audit.tallies import Channel
 from ..catalog import Role
-from ..records import END_OF_TIME_MS, Time, epoch_ms
+from ..times import EARLIEST_MS, END_OF_TIME_MS, MaybeSeconds, Time, epoch_ms
 from .metrics import Metrics
 
 # Reading the clock would add half to the cost of counting. So only this many records a second
@@ -27,9 +30,13 @@ class Traffic(Member):
         "record_sizes",
         "channel",
         "sums_suffice",
-        "_data_time",
+        "last_data_time",
+        "last_lag",
+        "worst_lag",
+        "_earlier_worst",
+        "_ticks",
+        "_warn",
         "_fetch_lag",
-        "_emitted_at",
         "_stamps_left",
         "_last_record",
         "_timer",
@@ -38,13 +45,16 @@ class Traffic(Member):
     )
 
     _stamps_left: int
-    _data_time: int | None
+    last_data_time: int | None
+    worst_lag: float
+    _earlier_worst: tuple[float, ...]
     _fetch_lag: int | None
 
     def __init__(self, metrics: Metrics, role: Role, timer: Timer, channel: Channel | None) -> None:
         self._monotonic, self._wall = metrics.clock.monotonic, metrics.clock.wall
         self._timer = timer
         self.channel = channel
+        self._warn = WarnOnce()
         self.record_sizes = Amounts()
         self.reset()
         self.records = metrics.counter(role.records, timer.record_calls.size).cell
@@ -64,27 +74,27 @@ class Traffic(Member):
         """
         # Audit needs the minute anyway, and small numbers compare faster than large ones.
         if data_time is not None and (
-            type(data_time) is not int or not 0 < (minute := data_time // 60_000) < 10**9
+            type(data_time) is not int or not 1_666_666 < (minute := data_time // 60_000) < 10**9
         ):
-            data_time = epoch_ms(data_time, "data_time")
+            data_time = self.checked_time(data_time, "data_time")
             minute = (data_time or 0) // 60_000
         if data_time is not None:
             if fetch_time is not None:
-                if type(fetch_time) is not int or not 0 < fetch_time < END_OF_TIME_MS:
-                    fetch_time = epoch_ms(fetch_time, "fetch_time")
+                if type(fetch_time) is not int or not EARLIEST_MS <= fetch_time < END_OF_TIME_MS:
+                    fetch_time = self.checked_time(fetch_time, "fetch_time")
                 if fetch_time is not None:
                     self._fetch_lag = fetch_time - data_time
-            self._emitted_at = now = self._wall()
-            self._data_time = data_time
+            self.last_data_time = data_time  # As `note_time`, which would cost a call.
+            self.last_lag = delay = self._wall() * 1000.0 - data_time
+            if delay > self.worst_lag:
+                self.worst_lag = delay
         if channel is None:
             channel = self.channel
         if channel is not None and rows > 0:
             if data_time is None:
                 minute, delay = int(self._wall()) // 60, 0.0
-            else:
-                delay = now * 1000.0 - data_time
-                if rows != 1:
-                    delay *= rows
+            elif rows != 1:
+                delay *= rows
             while True:
                 # Another thread may take the tally away to seal it. With the GIL it cannot do so
                 # between the lookup and the additions, as long as no call or loop comes between.
@@ -111,21 +121,50 @@ class Traffic(Member):
         if rows:
             self._last_record = self._monotonic()
 
+    def checked_time(self, time: Time, what: str) -> int | None:
+        """One that may be in seconds is left out with a warning, since its record is still good."""
+        try:
+            return epoch_ms(time, what)
+        except MaybeSeconds as error:
+            if self._wall() * 1000 < EARLIEST_MS:  # A test's clock, which is that early too.
+                return int(time)  # type: ignore[arg-type]
+            self._warn(what, "%s. Such records are counted without it.", error)
+            return None
+
+    def note_time(self, data_time: int) -> None:
+        self.last_data_time = data_time
+        self.last_lag = self._wall() * 1000.0 - data_time
+        self.note_lag(self.last_lag)
+
+    def note_lag(self, lag: float) -> None:
+        self.worst_lag = max(self.worst_lag, lag)
+
     def data_time(self) -> int | None:
-        return self._data_time
+        return self.last_data_time
 
     def fetch_lag(self) -> float | None:
         return None if self._fetch_lag is None else float(self._fetch_lag)
 
     def emit_lag(self) -> float | None:
-        return self._data_time and round(self._emitted_at * 1000 - self._data_time, 3)
+        return self.last_data_time and round(self.last_lag, 3)
+
+    def worst_recent_lag(self) -> float | None:
+        worst = max(self.worst_lag, *self._earlier_worst)
+        return None if worst == -math.inf else round(worst, 3)
 
     def idle_ms(self) -> float:
-        self.tick()
+        self._renew_stamps()
         last = max(self._last_record, self._timer.record_calls.latest()[0])
         return max(0.0, (self._monotonic() - last) * 1000)
 
     def tick(self) -> None:
+        self._renew_stamps()
+        self._ticks += 1
+        if self._ticks % TICK_SECONDS == 0:
+            worst, self.worst_lag = self.worst_lag, -math.inf
+            self._earlier_worst = (*self._earlier_worst[1 - WINDOW_TICKS :], worst)
+
+    def _renew_stamps(self) -> None:
         if self._stamps_left <= 0 or self.sums_suffice:
             self._last_record = self._monotonic()
         self._stamps_left, self.sums_suffice = _STAMPS_PER_TICK, False
@@ -135,5 +174,6 @@ class Traffic(Member):
         self.record_sizes.reset()
         self._stamps_left, self.sums_suffice = _STAMPS_PER_TICK, False
         self._last_record = self._monotonic()
-        self._data_time = self._fetch_lag = None
-        self._emitted_at = 0.0
+        self.last_data_time = self._fetch_lag = None
+        self.last_lag, self.worst_lag, self._earlier_worst = 0.0, -math.inf, (-math.inf,)
+        self._ticks = 0

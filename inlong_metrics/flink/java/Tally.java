@@ -54,7 +54,8 @@ public class Tally implements Serializable {
     private transient long minute;
     private transient long[] ofMinute;
     private transient int stampsLeft, untilStamp;
-    private transient long now, dataTime, passedAt;
+    private transient long now, dataTime, passedAt, worstLag;
+    private transient boolean hasLag;
 
     public Tally(String uid, Rows rows) {
         this.uid = uid;
@@ -139,6 +140,8 @@ public class Tally implements Serializable {
         if (time > 0L) {
             dataTime = time;
             passedAt = now;
+            if (!hasLag || now - time > worstLag) worstLag = now - time;
+            hasLag = true;
         }
     }
 
@@ -254,6 +257,8 @@ public class Tally implements Serializable {
                         .with("minutes", minutes);
         if (now > 0L) report.with("passedAt", dataTime > 0L ? passedAt : now);
         if (dataTime > 0L) report.with("dataTime", dataTime);
+        if (hasLag) report.with("worstLag", worstLag);
+        hasLag = false;
         records = bytes = errors = writeErrors = dirtyRecords = dirtyBytes = 0L;
         unclaimedBytes = nanos = 0L;
         kinds = new long[4];
