@@ -19,7 +19,10 @@ test_in = $(if $(wildcard $1/.ready),$1/bin/python -m pytest -q $2 $(ARGS),@echo
 
 # Flink 1.20 also holds protobuf and the OTLP exporters at their oldest supported versions.
 ON_FLINK_120 = tests/connector/test_audit.py tests/reporters/test_contract.py \
-	tests/reporters/test_otlp.py tests/flink --ignore tests/flink/test_command.py
+	tests/reporters/test_otlp.py tests/flink $(addprefix --ignore tests/flink/test_,$(ONLY_ON_FLINK_2)) \
+	-k 'not (separate or test_a_standalone_cluster)'
+# These would run the same Java on 1.20 as the other tests have.
+ONLY_ON_FLINK_2 = command.py docs.py forwarding.py postgres_sink.py
 # Whether counting without a lock is exact depends on the interpreter.
 LOCK_FREE = tests/core tests/connector
 

@@ -1,5 +1,6 @@
 """The functions of the benchmark's PyFlink job."""
 
+import mmap
 import time
 
 from pyflink.datastream import MapFunction
@@ -8,9 +9,21 @@ from pyflink.table.udf import ScalarFunction
 from inlong_metrics import flink
 
 
-def check(order):
-    order["checked"] = True
-    return order
+class Check(MapFunction):
+    """The job's map. Now and then it says how far the job is, in a file that it has mapped."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def open(self, context):
+        with open(self.path, "r+b") as file:
+            self.progress = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
+
+    def map(self, order):
+        if not order["id"] % 64:
+            self.progress[0] += 64
+        order["checked"] = True
+        return order
 
 
 class WithPyFlinkMetrics(MapFunction):

@@ -2,7 +2,7 @@
 
 import json
 
-from .paused_jobs import PausedJob, orders, throughput_case
+from .paused_jobs import SLICES_PER_ROUND, CountingJob, orders, throughput_case
 
 COLUMNS = ("other", "floor")
 
@@ -10,27 +10,28 @@ COLUMNS = ("other", "floor")
 def cases():
     with orders() as folder:
         for mode, target in (("process", 0.97), ("thread", 0.95)):
-            for name, how, other in (
-                ("two stages", "stages", {"other": "pyflink"}),
-                ("enabled, with no metric", "enabled", {}),
+            for name, hows in (
+                ("two stages", {"ours": "stages", "floor": "bare"}),
+                ("enabled, with no metric", {"ours": "enabled", "floor": "bare"}),
+                ("beside PyFlink's metrics", {"ours": "stages", "other": "pyflink"}),
             ):
-                hows = {"ours": how, "floor": "bare", **other}
-                jobs = {who: PausedJob(run, folder, mode, how) for who, how in hows.items()}
+                jobs = {who: CountingJob(run, folder, mode, how) for who, how in hows.items()}
                 title = f"PyFlink in {mode} mode, {name}"
-                with throughput_case(title, target, jobs, "PyFlink's own metrics:") as case:
+                turns = SLICES_PER_ROUND if name == "two stages" else 1
+                with throughput_case(title, target, jobs, "PyFlink's:", turns) as case:
                     yield case
 
 
-def run(path, mode, how):
+def run(path, progress, mode, how):
     from pyflink.common import Configuration, Types, WatermarkStrategy
     from pyflink.datastream import StreamExecutionEnvironment
     from pyflink.datastream.connectors.file_system import FileSource, StreamFormat
 
     from inlong_metrics import flink
 
-    from .flink_functions import WithPyFlinkMetrics, check
+    from .flink_functions import Check, WithPyFlinkMetrics
 
-    config = Configuration()
+    check, config = Check(progress), Configuration()
     config.set_string("python.execution-mode", mode)
     env = StreamExecutionEnvironment.get_execution_environment(config)
     env.set_parallelism(1)

@@ -24,7 +24,6 @@ SLICE_SECONDS = 0.5
 SLICES_PER_ROUND = 4
 ROUNDS_PER_JVM = 5
 """The same code is compiled a little differently in each JVM, so a job is started several times."""
-WARM_UP_SECONDS = 12
 _ENVIRONMENT = dict(os.environ)  # A job that runs in this process changes it.
 
 
@@ -50,6 +49,8 @@ def orders(notes=0):
 class PausedJob:
     """A contender. It runs `module.function(folder, *arguments)`, which executes a job."""
 
+    warm_up_seconds = 12
+
     def __init__(self, function, folder, *arguments):
         call = f"{function.__name__}(*{[str(folder), *arguments]!r})"
         self._code = f"from {function.__module__} import {function.__name__}; {call}"
@@ -67,7 +68,7 @@ class PausedJob:
             self._run_for(SLICE_SECONDS)
             seconds, last = time.perf_counter() - start, self._position()
             if None not in (first, last):  # Or else it was between two files.
-                return seconds * 1e9 * self._line_bytes / max(1, (last - first) % self._size)
+                return seconds * 1e9 / max(1, self._records_between(first, last))
 
     @property
     def started(self):
@@ -93,7 +94,7 @@ class PausedJob:
         )
         while self._position() is None:
             time.sleep(0.2)
-        self._run_for(WARM_UP_SECONDS)
+        self._run_for(self.warm_up_seconds)
 
     def processes(self):
         return psutil.Process(self._process.pid).children(recursive=True)
@@ -103,15 +104,22 @@ class PausedJob:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
+            self._process = None
 
     def _run_for(self, seconds):
         os.killpg(self._process.pid, signal.SIGCONT)
         time.sleep(seconds)
         os.killpg(self._process.pid, signal.SIGSTOP)
 
+    def _records_between(self, first, last):
+        return (last - first) % self._size / self._line_bytes
+
     def _position(self):
         if self._process.poll() is not None:
             raise RuntimeError(f"the job has ended: {self._code}")
+        return self._read_position()
+
+    def _read_position(self):
         with suppress(psutil.NoSuchProcess):
             for jvm in filter(lambda child: child.name() == "java", self.processes()):
                 for file in jvm.open_files():
@@ -120,10 +128,31 @@ class PausedJob:
         return None
 
 
+class CountingJob(PausedJob):
+    """A job that counts its records into a file. A slow one reads too far ahead to go by that."""
+
+    warm_up_seconds = 6
+
+    def __init__(self, function, folder, *arguments):
+        self._progress = folder.with_name(f"progress-{id(self)}")
+        super().__init__(function, folder, str(self._progress), *arguments)
+
+    def start(self):
+        self.close()
+        self._progress.write_bytes(bytes(8))
+        super().start()
+
+    def _records_between(self, first, last):
+        return last - first
+
+    def _read_position(self):
+        return int.from_bytes(self._progress.read_bytes(), sys.byteorder) or None
+
+
 @contextmanager
-def throughput_case(name, target, jobs, other):
+def throughput_case(name, target, jobs, other, turns=SLICES_PER_ROUND):
     with ExitStack() as stack:
         for job in jobs.values():
             stack.callback(job.close)
         name = f"{name}, for each record"
-        yield Case(name, jobs, other=other, targets={"floor": target}, turns=SLICES_PER_ROUND)
+        yield Case(name, jobs, other=other, targets={"floor": target}, turns=turns)

@@ -230,14 +230,14 @@ def cases(lineup):
     awaited = {"statement": "await wrapped(raw)", "call": "await hook({})", "asynchronous": True}
     yield reads("async", calling(empty_async, **awaited))
     drained = calling(three_rows, statement="for row in wrapped(raw): pass", call="list(hook({}))")
-    yield reads("generator of 3 rows", drained, None, rows="len(result)")
+    yield reads("generator of 3 rows", drained, {"prometheus_client": 4}, rows="len(result)")
     caught = calling(failing, statement="try: wrapped(raw)\n  except ValueError: pass")
     yield reads("a hook that raises", caught, None)
     yield reads("8 threads", calling(threads=8))
 
     lag = "; emit_lag(wall() * 1000 - event_time(result){labels})"
     timed = {"more": lag, "event_time": event_time}
-    yield reads("with `event_time=`", calling(), None, **timed)
+    yield reads("with `event_time=`", calling(), {"prometheus_client": 7}, **timed)
     yield reads("audit on", calling(), None, make=audited_source)
     yield reads("audit on, with `event_time=`", calling(), None, make=audited_source, **timed)
     yield lineup.case(
@@ -252,15 +252,84 @@ def cases(lineup):
     yield added("wrap_serialize", "any size", calling(raw={}), _SERIALIZED, _HISTOGRAM, TENFOLD)
     yield added("wrap_transform", "any size", calling(raw={}), _HISTOGRAM, _HISTOGRAM)
     yield added("wrap_write", "50 B", calling(), *_writing(_BYTES))
-    batch = calling(raw=[bytes(50)] * 1000)
-    yield added("wrap_write", "batch of 1,000", batch, *_writing("sum(map(len, raw))", "len(raw)"))
+    texts = "sum([len(text if text.isascii() else text.encode()) for text in raw])"
+    for name, make, size in (
+        ("50 B of bytes", lambda n: b"%50d" % n, "sum(map(len, raw))"),
+        ("1 KB of bytes", lambda n: b"%1000d" % n, "sum(map(len, raw))"),
+        ("50 B of text", "{:50}".format, texts),
+        ("1 KB of text", "{:1000}".format, texts),
+    ):
+        batch, level = calling(raw=[*map(make, range(1000))]), {"prometheus_client": 1}
+        yield added("wrap_write", f"1,000 of {name}", batch, *_writing(size, "len(raw)"), level)
+    if not lineup.checkouts.keys() - {"ours"}:  # Another checkout may lack these.
+        yield _iteration(lineup)
+    yield from _frames(lineup)
     yield from _default_sizing(lineup)
+
+
+_ITERATOR = """\
+def wrapped(items):
+    start = clock()
+    for raw in items:
+        {record}
+        yield raw
+        start = clock()
+"""
+
+
+def _iteration(lineup):
+    shape = calling(raw=[bytes(50)] * 1000, statement="for _ in wrapped(raw): pass")
+    same, lean = _counts(_BYTES, None)
+
+    def rival(make_peer, record):
+        peer = make_peer()
+        names = {"clock": time.perf_counter, **peers.instruments(peer)}
+        exec(_ITERATOR.format(record=peers.spelled(record, peer)), names)
+        return shape.contender(lambda _: names["wrapped"], scale=1e-3)
+
+    def ours(package):
+        source, registry = node(package, "Source")
+        return shape.contender(lambda _: source.wrap_iter, registry.read, 1e-3)
+
+    ways = {name: (make, f"{_SERIALIZED}; {same}") for name, make in peers.PEERS.items()}
+    ways[peers.LEAN] = (peers.PEERS["prometheus_client"], f"{_HISTOGRAM}; {lean}")
+    return lineup.case(
+        "`wrap_iter`, for each record of 50 B",
+        ours,
+        {name: partial(rival, *way) for name, way in ways.items()},
+        bare=partial(shape.contender, _unwrapped, scale=1e-3),
+        targets={"prometheus_client": 6},
+    )
+
+
+def _frames(lineup):
+    import numpy
+    import pandas
+    import polars
+    import pyarrow
+
+    def write(make, rows):
+        frame = make({"id": numpy.arange(rows), "amount": numpy.ones(rows)})
+        return _ours(calling(raw=frame), "wrap_write", _plain("Sink"))
+
+    for name, make in (
+        ("an Arrow table", pyarrow.table),
+        ("a pandas frame", pandas.DataFrame),
+        ("a polars frame", polars.DataFrame),
+    ):
+        yield lineup.case(
+            f"`wrap_write`, {name} of a million rows",
+            write(make, 1_000_000),
+            {"other": write(make, 100)},
+            targets={"other": 0.9},
+            other="100 rows:",
+        )
 
 
 def _default_sizing(lineup):
     """Whole writes with no `size=`. A peer sizes what it knows the records to be."""
 
-    def whole(name, hook, raw, size, rows=None):
+    def whole(name, hook, raw, size, rows=None, most_added=None):
         shape = calling(hook, raw)
         bare = {"other": lambda _: shape.contender(_unwrapped, scale=1e-3)}
         return lineup.case(
@@ -269,6 +338,7 @@ def _default_sizing(lineup):
             _rivals(shape, *_writing(size, rows), scale=1e-3) | bare,
             unit="µs",
             other="unwrapped:",
+            targets={"other": round(1 / (1 + most_added), 3)} if most_added else {},
         )
 
     database = sqlite3.connect(":memory:")
@@ -280,7 +350,7 @@ def _default_sizing(lineup):
 
     rows = [(number, f"customer{number}", number + 0.5) for number in range(1000)]
     fields = "16 * len(raw) + sum([len(row[1]) for row in raw])"
-    yield whole("sqlite `executemany` of 1,000 tuples", insert, rows, fields, "len(raw)")
+    yield whole("sqlite `executemany` of 1,000 tuples", insert, rows, fields, "len(raw)", 0.1)
     database.close()
 
     with open(os.devnull, "wb") as file:
@@ -291,6 +361,7 @@ def _default_sizing(lineup):
             orders,
             "result",
             "len(raw)",
+            0.25,
         )
         for attributes in (10, 200):
             span = Span(trace_id=bytes(16), span_id=bytes(8), name="checkout")

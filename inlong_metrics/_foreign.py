@@ -4,6 +4,7 @@ A new release of one of them can break only this file, and `flink/java/Internals
 """
 
 import copy
+import inspect
 import sys
 from typing import Any
 
@@ -42,6 +43,24 @@ def without_keys(keyed_stream: Any) -> Any:
 def in_thread_mode() -> bool:
     """Tell whether this interpreter runs inside a TaskManager's JVM."""
     return "_pemja" in sys.modules
+
+
+def call_directly(process_element: Any) -> None:
+    """Have thread mode give its records straight to the process function that is opening.
+
+    PyFlink puts a call and two generators around it, which only sort out side outputs. They cost
+    as much as all of our counting.
+    """
+    frame: Any = sys._getframe()
+    while frame is not None:
+        operation = frame.f_locals.get("self") if frame.f_code.co_name == "open" else None
+        if (around := getattr(operation, "_process_element_func", None)) is not None:
+            inner = inspect.getclosurevars(around).nonlocals
+            sorter = inner.get("process_func")
+            if inner.get("process_element") is process_element and not sorter.__closure__:  # type: ignore[union-attr]
+                operation.process_element = process_element  # type: ignore[union-attr]
+            return
+        frame = frame.f_back
 
 
 def job_parameter(context: Any, key: str) -> str | None:

@@ -9,10 +9,10 @@ from .._core.interrupts import raise_if_from_signal
 from .records import Form, fields_of, form_of, is_batch, is_made_of_fields, kind_of, part_of
 
 _MAX_DEPTH = 16
-_MAX_JOINED = 256
+_MAX_JOINED = 1024
 """Records up to this size are measured faster by joining them than one by one."""
-_FEW, _MANY = 8, 128
-"""How many rows of a batch are sized. The second is for rows that differ."""
+_FEW, _MANY = 6, 256
+"""How many rows of a batch are sized: the more that they differ, the more."""
 _EXACT_UP_TO = 32
 # Steps of the golden ratio cover a batch evenly, and fall in with no pattern that it has.
 _SPREAD = [step * 0.6180339887 % 1 for step in range(_MANY)]
@@ -42,7 +42,12 @@ def rows_and_size(record: Any) -> tuple[int, int]:
     """Return the rows and bytes of a batch, or 1 and the size of anything else."""
     rows = 1
     try:
-        if not is_batch(record, form := form_of(record)):
+        if record.__class__ is list:
+            return (rows := len(record)), _sum_of_sizes(record, 0)
+        form = form_of(record)
+        if form is Form.PROTOBUF:
+            return 1, record.ByteSize()
+        if not is_batch(record, form):
             return 1, _size(record, 0)
         rows = len(record)
         if form is Form.LIST or form is Form.TUPLE:
@@ -115,8 +120,7 @@ def _size(record: Any, depth: int) -> int:
 
 def _text_size(record: Any, depth: int) -> int:
     text = str(record)
-    # Escapes swell binary fields fourfold, and an address or dots stand for what is left out.
-    if "\\" not in text and " at 0x" not in text and "..." not in text:
+    if _says_it_all(text):
         return len(text if text.isascii() else text.encode("utf-8", "replace"))
     if isinstance(record, Mapping):
         parts = [*record, *record.values()]
@@ -135,28 +139,45 @@ def _text_size(record: Any, depth: int) -> int:
 def _sum_of_sizes(records: Any, depth: int) -> int:
     if not (count := len(records)):
         return 0
-    if not hasattr(records, "__getitem__") or hasattr(records, "popleft"):
+    if records.__class__ is not list and not hasattr(records, "ravel"):
         records = list(records)
     first, depth = records[0], depth + 1
     kind = first.__class__
     if kind is bytes or kind is str:
-        with suppress(TypeError):
+        try:
             return _size_of_texts(records, first)
+        except TypeError:
+            pass  # The records are of several types.
     if count <= _EXACT_UP_TO or kind in _TEXTS or (kind is not dict and form_of(first) in _EXACT):
         return sum([_size(record, depth) for record in records])
     # Each batch is sampled at other places, so that over many the errors cancel.
     shift = next(_batches) * 7 % count
-    sizes = [_size(records[int(place * count) - shift], depth) for place in _SPREAD_FEW]
-    if max(sizes) > 1.3 * min(sizes):
-        if count <= _MANY:
-            return sum([_size(record, depth) for record in records])
-        sizes = [_size(records[int(place * count) - shift], depth) for place in _SPREAD]
+    sizes = _sizes([records[int(place * count) - shift] for place in _SPREAD_FEW], depth)
+    # The error of a mean is the rows' spread, over the root of their number.
+    spread = _FEW * (max(sizes) - min(sizes)) / (sum(sizes) or 1)
+    if spread > 0.25:
+        wanted = min(_MANY, int(_EXACT_UP_TO + (10 * spread) ** 2))
+        places = [int(place * count) - shift for place in _SPREAD[:wanted]]
+        sizes = _sizes([records[n] for n in (places if wanted < count else range(count))], depth)
     return sum(sizes) * count // len(sizes)
+
+
+def _sizes(records: list[Any], depth: int) -> list[int]:
+    if set(map(type, records)) == {dict}:
+        texts = list(map(str, records))
+        if (whole := "".join(texts)).isascii() and _says_it_all(whole):
+            return list(map(len, texts))
+    return [_size(record, depth) for record in records]
+
+
+def _says_it_all(text: str) -> bool:
+    """Escapes swell binary fields fourfold, and an address or dots stand for what is left out."""
+    return "\\" not in text and " at 0x" not in text and "..." not in text
 
 
 def _size_of_texts(records: Any, first: str | bytes) -> int:
     """Raises TypeError for records of another type than the first."""
-    if len(first) <= _MAX_JOINED and len(records) <= 100_000:
+    if len(first) <= _MAX_JOINED and len(first) * len(records) < 2**21:
         return estimate_size(first[:0].join(records))
     if isinstance(first, str):
         ascii_only = all(map(str.isascii, records))

@@ -135,9 +135,14 @@ class Hook(Stage, functions.ProcessFunction):  # type: ignore[misc]
         self._dirty_tag = dirty_tag
         self._dirty: list[tuple[Any, str]] = []
 
-    @property
-    def process_element(self) -> Callable[[Any, Any], Iterable[Any]]:
-        """PyFlink reads this once, on the worker."""
+    def open(self, context: Any) -> None:
+        super().open(context)
+        if _foreign.in_thread_mode():
+            _foreign.call_directly(self.process_element)
+
+    @cached_property
+    def process_element(self) -> Callable[..., Iterable[Any]]:
+        """Made on the worker."""
         function, take_dirty = self.function, self._take_dirty
         if self._checked_type is not None:
             function = with_checked_results(function, self._checked_type)
@@ -145,7 +150,7 @@ class Hook(Stage, functions.ProcessFunction):  # type: ignore[misc]
         if shape_of(function).generator:
             rows_of = wrap(function, probe)
 
-            def process_many(value: Any, context: Any) -> Iterable[Any]:
+            def process_many(value: Any, context: Any = None) -> Iterable[Any]:
                 yield from rows_of(value)
                 yield from take_dirty()
 

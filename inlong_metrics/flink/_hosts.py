@@ -14,6 +14,10 @@ _END_INPUT = """public void endInput() {
         host.finishUnchecked();
         super.endInput();
     }"""
+_PROCESS = """public void processElement(StreamRecord record) throws Exception {
+        host.passed(record);
+        super.processElement(record);
+    }"""
 
 
 def give_hosts(stream_graph: Any, enabled: bool) -> bool:
@@ -50,5 +54,5 @@ def _subclass_of(functions: Any) -> tuple[str, str]:
         name=name,
         operator=operator.getName(),
         arguments=", ".join(f"({kind}) {zeros.get(kind, 'null')}" for kind in types),
-        end_input=_END_INPUT if functions.closesAtEndOfInput() else "",
+        more=_END_INPUT * functions.closesAtEndOfInput() + _PROCESS * functions.mayRunStages(),
     )

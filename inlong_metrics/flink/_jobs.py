@@ -3,7 +3,8 @@
 import json
 import traceback
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -114,13 +115,18 @@ class Jobs:
         return {"keys": list(filter(is_ours, options)), "number": number}
 
     def _finish_job(self, stream_graph: Any, configuration: Any, restoring: bool) -> None:
-        measures = self._measure_connectors(stream_graph, configuration, restoring)
+        graph = cache(partial(library().new, "Graph", stream_graph))  # Making it fixes the ids.
+        if self.has_stages:
+            graph().moveCompanionsAside()
+        measures = self._measure_connectors(stream_graph, graph, configuration, restoring)
         if measures or self.has_stages or self.enabled:
             if give_hosts(stream_graph, self.enabled) or measures:
                 library().ship_with(configuration)
             warn_of_missing_reporters(configuration)
 
-    def _measure_connectors(self, stream_graph: Any, configuration: Any, restoring: bool) -> bool:
+    def _measure_connectors(
+        self, stream_graph: Any, get_graph: Callable[[], Any], configuration: Any, restoring: bool
+    ) -> bool:
         """Tell whether any operator was added."""
         uses = [(self._connectors[use.number()], use) for use in self.marks.findIn(stream_graph)]
         for tables in self._table_environments:
@@ -128,7 +134,7 @@ class Jobs:
         holds = restoring and stream_graph.isChainingEnabled()
         if not any(holds or _has_work(connector.option) for connector, _ in uses):
             return False
-        graph = library().new("Graph", stream_graph)
+        graph = get_graph()
         # Measured uses come first, so that their numbers do not depend on the others.
         uses.sort(key=lambda pair: not _has_work(pair[0].option))
         for (connector, use), uid in zip(uses, _state_uids(uses, graph), strict=True):

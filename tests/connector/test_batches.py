@@ -202,26 +202,23 @@ def test_wrap_iter_takes_async_iterables_and_extractors(source):
 
 
 @given(st.lists(st.lists(st.booleans(), max_size=4), max_size=6), st.booleans())
-def test_a_busy_generator_counts_as_a_quiet_one_does(inputs, sends):
+def test_the_fast_wrapper_of_a_generator_counts_as_the_general_one_does(inputs, sends):
     totals = []
-    for warm_up in (0, 300):
+    for extractors in ({}, {"rows": lambda _: 1}):
         clock = ManualClock()
         source = SourceExactlyMetric(option(**{"dirty.ignore": True}), MetricRegistry(clock=clock))
 
-        @source.wrap_deserialize
-        def rows(raw):
+        def divide(raw):
             for good in json.loads(raw):
                 yield 1 // good
 
-        for _ in range(warm_up):
-            list(rows("[1]"))
-        for goods in inputs:
+        rows = source.wrap_deserialize(divide, **extractors)
+        for goods in [[True], *inputs]:
             items = rows(json.dumps(goods))
             if sends and goods[:2] == [True, True]:
                 assert [next(items), items.send("an answer")] == [1, 1]
             list(items)
-        before = (warm_up, 0, warm_up, 3 * warm_up)
-        totals.append([a - b for a, b in zip(counts(source), before, strict=True)])
+        totals.append(list(counts(source)))
         totals[-1] += [
             source.values().get(n) for n in ("dirtyBytesOut", "numDeserializeIncomplete")
         ]

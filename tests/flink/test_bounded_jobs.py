@@ -1,3 +1,4 @@
+import inspect
 import json
 import socket
 from contextlib import suppress
@@ -148,3 +149,15 @@ def test_values_that_stop_coming_fail_the_job(monkeypatch, tmp_path):
     flink.deserialize(jobs.watched_lines(env, tmp_path), json.loads, labels("in"))
     with pytest.raises(Exception, match="metrics stopped updating"):
         env.execute()
+
+
+def callers(_):
+    return " ".join(frame.function for frame in inspect.stack(0))
+
+
+def test_in_thread_mode_nothing_stands_between_a_record_and_its_stage():
+    env = jobs.environment(jobs.settings("thread", 1))
+    lines = env.from_collection(["a line"], Types.STRING())
+    (stack,) = flink.deserialize(lines, callers, labels("in")).execute_and_collect()
+    assert stack.split()[:3] == ["callers", "reading", "process_element"]
+    assert "process_element_func" not in stack

@@ -140,15 +140,14 @@ class SkippingProbe(Probe[AmountT]):
 
     def __init__(self, node: Node, timer: Timer, errors: Sum, kind: DirtyType) -> None:
         super().__init__(node, timer)
-        self._errors = [errors]
+        self._errors = errors
         self._dirty, self._skips = node.dirty, node.dirty.skips
         self._kind = kind
 
     def failed(self, amount: AmountT, record: Any, error: Exception, emitted: int = 0) -> bool:
         if record is SKIPPED:  # An earlier hook has counted it.
             return True
-        for errors in self._errors:
-            errors.value += 1
+        self._errors.value += 1
         if not self._skips or isinstance(error, MemoryError) or is_from_signal(error):
             return False
         self._dirty.add(*self.set_aside(amount, record, emitted))
@@ -177,8 +176,11 @@ class TransformProbe(SkippingProbe[None]):
         timer = node.busy_timer(catalog.TRANSFORM_TIME, metrics)
         super().__init__(node, timer, errors, DirtyType.UNDEFINED)
         self.identity = name
-        if name is not None:
-            self._errors.append(metrics.counter(catalog.TRANSFORM_ERRORS).cell)
+        self._own_errors = Sum() if name is None else metrics.counter(catalog.TRANSFORM_ERRORS).cell
+
+    def failed(self, amount: None, record: Any, error: Exception, emitted: int = 0) -> bool:
+        self._own_errors.value += record is not SKIPPED
+        return super().failed(amount, record, error)
 
 
 class SerializeProbe(SkippingProbe[None]):

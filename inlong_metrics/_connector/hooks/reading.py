@@ -41,9 +41,11 @@ class ReadProbe(SkippingProbe[Amount]):
         self.traffic = node.traffic
         self._wall = node.metrics.clock.wall
         self._warn = WarnOnce()
-        self._has_seen_item = False
+        self.has_seen_item = False
         self.sized = self._size is None
-        self.counts_plain_items = self._rows is None and self._time is None
+        self.counts_plain_items = (
+            self._rows is None and self._time is None and not self.traffic.channel
+        )
         if self._size is None and self._rows is None:
             self.count_each_call_as_a_record()
             if self._time is not None and self.sizes is not None:
@@ -67,8 +69,8 @@ class ReadProbe(SkippingProbe[Amount]):
         return Input(size, 1, is_raw=False)
 
     def item(self, amount: Amount, item: Any) -> Amount:
-        if not self._has_seen_item:
-            self._has_seen_item = True
+        if not self.has_seen_item:
+            self.has_seen_item = True
             self._look_at_rows(item)
         self._count(amount, item, 1)
         # The record's bytes go with its first row.

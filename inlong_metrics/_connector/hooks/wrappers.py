@@ -50,16 +50,16 @@ def wrap_as_process_element(fn: Hook, probe: Probe[Any], on_skip: Callable[[], A
     """
     clock, timings, sizes, call = _unpacked(fn, probe, shape_of(len))
 
-    def unmeasured(record: Any, _context: Any) -> Any:
+    def unmeasured(record: Any, _context: Any = None) -> Any:
         return (fn(record),)
 
-    def probed(record: Any, _context: Any) -> Any:
+    def probed(record: Any, _context: Any = None) -> Any:
         result = call(record)
         return on_skip() if result is SKIPPED else (result,)
 
-    def reading(record: Any, _context: Any) -> Any:
+    def reading(record: Any, _context: Any = None) -> Any:
         if not (record.__class__ is str and record.isascii()) and record.__class__ is not bytes:
-            return probed(record, None)
+            return probed(record)
         start = clock()
         try:
             result = fn(record)
@@ -75,7 +75,7 @@ def wrap_as_process_element(fn: Hook, probe: Probe[Any], on_skip: Callable[[], A
         probe.fold()
         return (result,)
 
-    def emitting(record: Any, _context: Any) -> Any:
+    def emitting(record: Any, _context: Any = None) -> Any:
         start = clock()
         try:
             result = fn(record)
@@ -117,8 +117,8 @@ def _choose(hook: Hook, probe: Probe[Any], shape: Shape) -> tuple[Maker, int]:
     elif required == 1:
         optional = _optional_arguments if shape.more_positional else _optional_keywords
         return _one_argument if shape.exact else optional, 1
-    elif one_or_two:
-        return _two_arguments, 2
+    else:
+        return (_two_arguments, 2) if one_or_two else (_any_arguments, 0)
     return _any_shape(shape), 0
 
 
@@ -267,6 +267,49 @@ def _optional_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     return wrapper
 
 
+def _any_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
+    """Such as a function in C, or one behind a decorator."""
+    clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
+    index = shape.record_index
+    sized: bool | None = False
+
+    def wrapper(*args: Any, **keywords: Any) -> Any:
+        nonlocal sized
+        record: Any = args[index] if len(args) > index else None
+        if not sized:
+            if sized is False:
+                sized = probe.shortcut
+                return in_steps(*args, **keywords)
+            if record is None:  # It may have been given by keyword.
+                return in_steps(*args, **keywords)
+            amount = None
+        elif record.__class__ is bytes:
+            amount = len(record)
+        elif record.__class__ is str:
+            amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
+        else:
+            return in_steps(*args, **keywords)
+        start = clock()
+        try:
+            result = fn(*args, **keywords) if keywords else fn(*args)
+        except Exception as error:
+            if probe.failed(amount, record, error):
+                return SKIPPED
+            raise
+        timings.append(clock() - start)
+        timings[0] = start
+        if sizes is not None:
+            sizes.append(amount)
+        elif sized:
+            probe.after_text(amount, result)
+        for _room in timings[1]:
+            return result
+        probe.fold()
+        return result
+
+    return wrapper
+
+
 def _two_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     """Mostly a method."""
     clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
@@ -355,7 +398,7 @@ def _generator_of_one_or_two(fn: Hook, probe: ReadProbe, shape: Shape) -> Hook:
 
     def wrapper(first: Any, second: Any = _NOT_GIVEN) -> Generator[Any, Any, None]:
         record = second if is_second else first
-        if not traffic.sums_suffice or not (
+        if not probe.has_seen_item or not (
             record.__class__ is bytes or (record.__class__ is str and record.isascii())
         ):
             yield from in_steps(*_given(first, second))
@@ -365,7 +408,7 @@ def _generator_of_one_or_two(fn: Hook, probe: ReadProbe, shape: Shape) -> Hook:
         start = clock()
         try:
             for item in items:
-                paused = clock()
+                traffic.last_record = paused = clock()
                 records.value += 1
                 if not emitted:
                     sizes.value += amount

@@ -71,8 +71,9 @@ class WriteProbe(Probe[Batch | Consumed]):
         self._size, self._rows, self._time = extractors.guarded()
         self._writes, self._table = writes, table
         self._acknowledged = acknowledged
+        self._traffic, self._only_sums = node.traffic, table is None and not acknowledged
         self._one_row = takes_one_row(hook)
-        self._plain = not any(extractors[:3])
+        self._plain = not any(extractors[:3]) and not self._one_row
         self._warn = WarnOnce()
         if is_kafka_produce(hook) and not acknowledged and node.measures:
             logger.warning(
@@ -83,8 +84,11 @@ class WriteProbe(Probe[Batch | Consumed]):
     def before(self, record: Any) -> Batch | Consumed:
         writes = self._writes
         transaction = writes.current() if writes.transacts else None
-        if self._plain and (record.__class__ is bytes or record.__class__ is str):
-            return 1, estimate_size(record), None, transaction
+        if self._plain:
+            if record.__class__ is bytes or (record.__class__ is str and record.isascii()):
+                return 1, len(record), None, transaction
+            if record.__class__ is list:
+                return *rows_and_size(record), None, transaction
         rows = None if self._rows is None else self._rows.read(record)
         size = None if self._size is None else self._size.read(record)
         time = None if self._time is None else self._time.read(record)
@@ -111,9 +115,14 @@ class WriteProbe(Probe[Batch | Consumed]):
             transaction,
         )
 
-    def after(self, amount: Batch | Consumed, result: Any) -> None:
-        if not self._acknowledged:
-            rows, size, data_time, transaction = amount
+    def finish(self, amount: Batch | Consumed, result: Any, start: float) -> None:
+        self.time(self.calls, start)
+        rows, size, data_time, transaction = amount
+        traffic = self._traffic
+        if self._only_sums and data_time is None and transaction is None and traffic.sums_suffice:
+            traffic.records.value += rows
+            traffic.bytes.value += size
+        elif not self._acknowledged:
             self._writes.succeeded(rows, size, data_time, self._table, transaction)
 
     def failed(

@@ -38,7 +38,7 @@ class Traffic(Member):
         "_warn",
         "_fetch_lag",
         "_stamps_left",
-        "_last_record",
+        "last_record",
         "_timer",
         "_monotonic",
         "_wall",
@@ -111,7 +111,7 @@ class Traffic(Member):
         self.bytes.value += size
         if self._stamps_left > 0 and rows:
             self._stamps_left -= 1
-            self._last_record = self._monotonic()
+            self.last_record = self._monotonic()
             self.sums_suffice = self._stamps_left <= 0 and self.channel is None
 
     def add_totals(self, rows: int, size: int) -> None:
@@ -119,7 +119,7 @@ class Traffic(Member):
         self.records.value += rows
         self.bytes.value += size
         if rows:
-            self._last_record = self._monotonic()
+            self.last_record = self._monotonic()
 
     def checked_time(self, time: Time, what: str) -> int | None:
         """One that may be in seconds is left out with a warning, since its record is still good."""
@@ -154,7 +154,7 @@ class Traffic(Member):
 
     def idle_ms(self) -> float:
         self._renew_stamps()
-        last = max(self._last_record, self._timer.record_calls.latest()[0])
+        last = max(self.last_record, self._timer.record_calls.latest()[0])
         return max(0.0, (self._monotonic() - last) * 1000)
 
     def tick(self) -> None:
@@ -166,14 +166,14 @@ class Traffic(Member):
 
     def _renew_stamps(self) -> None:
         if self._stamps_left <= 0 or self.sums_suffice:
-            self._last_record = self._monotonic()
+            self.last_record = self._monotonic()
         self._stamps_left, self.sums_suffice = _STAMPS_PER_TICK, False
         self.record_sizes.drain()
 
     def reset(self) -> None:
         self.record_sizes.reset()
         self._stamps_left, self.sums_suffice = _STAMPS_PER_TICK, False
-        self._last_record = self._monotonic()
+        self.last_record = self._monotonic()
         self.last_data_time = self._fetch_lag = None
         self.last_lag, self.worst_lag, self._earlier_worst = 0.0, -math.inf, (-math.inf,)
         self._ticks = 0

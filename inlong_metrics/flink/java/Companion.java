@@ -29,7 +29,7 @@ public class Companion extends AbstractStreamOperator
     /** False while metrics are switched off. Flink saves again whatever state it has restored. */
     private final boolean relaying;
 
-    private Tally tally;
+    Tally tally;
 
     /** The ids of the Java connector, if any, and of an operator that makes its watermarks. */
     private String connectorId, watermarksId;
@@ -73,7 +73,6 @@ public class Companion extends AbstractStreamOperator
     }
 
     public void processElement(StreamRecord record) throws Exception {
-        tally.passed(record);
         output.collect(record);
     }
 

@@ -3,7 +3,7 @@ package inlong_metrics;
 import java.util.*;
 import org.apache.flink.streaming.api.graph.*;
 import org.apache.flink.streaming.api.operators.*;
-import org.apache.flink.streaming.api.operators.python.AbstractPythonFunctionOperator;
+import org.apache.flink.streaming.api.operators.python.*;
 import org.apache.flink.streaming.api.operators.python.embedded.AbstractEmbeddedPythonFunctionOperator;
 
 /** One of PyFlink's operators in a job's finished graph, and the functions that it runs. */
@@ -34,6 +34,11 @@ public class Functions {
 
     public Class operatorClass() {
         return operator.getClass();
+    }
+
+    public boolean mayRunStages() {
+        return operator instanceof OneInputStreamOperator
+                && operator instanceof DataStreamPythonFunctionOperator;
     }
 
     /** Thread mode closes a function of one input as soon as that input ends. */

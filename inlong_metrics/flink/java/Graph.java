@@ -70,12 +70,54 @@ public class Graph {
         connect(connector, add(connector, uid, companion), true);
     }
 
+    /**
+     * Takes the stages' companions out of the records' way, and onto a side output of the operator
+     * before them. One that begins its task stays, since an unaligned checkpoint keeps the records
+     * that are in flight under the first operator's id.
+     */
+    public void moveCompanionsAside() throws Exception {
+        List firsts = new ArrayList();
+        for (Object each : graph.getStreamNodes()) {
+            if (isInTheWay((StreamNode) each) && !isInTheWay(inputOf((StreamNode) each)))
+                firsts.add(each);
+        }
+        for (Object each : firsts) {
+            StreamNode first = (StreamNode) each;
+            StreamNode before = inputOf(first), last = first;
+            while (isInTheWay(outputOf(last))) last = outputOf(last);
+            StreamNode function = outputOf(last);
+            if (!isChained(function)) continue;
+            last.getOutEdges().clear();
+            function.getInEdges().clear();
+            Internals.moveInputs(first, function);
+            // As the last branch, they still open and take their snapshots after the function.
+            connect(before, first, true);
+        }
+    }
+
     public boolean hadUid(StreamNode node) {
         return !node.getTransformationUID().startsWith(OperatorIds.PREFIX);
     }
 
     public String idOf(StreamNode node) {
         return ids.of(node.getId());
+    }
+
+    private boolean isInTheWay(StreamNode node) throws Exception {
+        StreamOperatorFactory factory = node.getOperatorFactory();
+        return factory instanceof SimpleOperatorFactory
+                && ((SimpleOperatorFactory) factory).getOperator() instanceof Companion
+                && node.getInEdges().size() == 1
+                && node.getOutEdges().size() == 1
+                && isChained(node);
+    }
+
+    private StreamNode inputOf(StreamNode node) {
+        return graph.getSourceVertex((StreamEdge) node.getInEdges().get(0));
+    }
+
+    private StreamNode outputOf(StreamNode node) {
+        return graph.getTargetVertex((StreamEdge) node.getOutEdges().get(0));
     }
 
     private StreamNode add(StreamNode beside, String uid, StreamOperator operator)

@@ -5,6 +5,7 @@ import java.util.*;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.runtime.state.StateSnapshotContext;
 import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
+import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 
 /**
  * Tells the functions in one of PyFlink's operators of checkpoints, if they have taken a metric.
@@ -31,6 +32,9 @@ public class Host implements Serializable {
     private transient Connection.Listener listener;
     private transient List sessions;
 
+    /** Those of the stages, which take their lags from the records' timestamps. */
+    private transient Tally[] tallies;
+
     public Host(String version, boolean enabled, boolean expectsMetrics) {
         this.version = version;
         this.enabled = enabled;
@@ -40,6 +44,7 @@ public class Host implements Serializable {
     public void setUp(AbstractStreamOperator operator) {
         this.operator = operator;
         sessions = new ArrayList();
+        tallies = new Tally[0];
         Finished.republishIfNotToRun(operator);
     }
 
@@ -81,9 +86,18 @@ public class Host implements Serializable {
         for (Object each : sessions) {
             Session session = (Session) each;
             Companion companion = Companion.of(operator.getContainingTask(), session.stage);
-            if (companion == null || session.isTwin) session.open(null);
-            else companion.session = session; // It is upstream, so its state is yet to be restored.
+            if (companion == null || session.isTwin) {
+                session.open(null);
+            } else {
+                companion.session = session; // It opens later, once its state has been restored.
+                tallies = (Tally[]) Arrays.copyOf(tallies, tallies.length + 1);
+                tallies[tallies.length - 1] = companion.tally;
+            }
         }
+    }
+
+    public void passed(StreamRecord record) {
+        for (int i = 0; i < tallies.length; i++) tallies[i].passed(record);
     }
 
     /** Every operator has ended its bundle by now, so the counts match the barrier. */
