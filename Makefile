@@ -1,5 +1,6 @@
 PYTHON ?= python3
 PIP = -m pip install --quiet
+PROMETHEUS_3 = github.com/prometheus/prometheus@v0.305.0
 
 .PHONY: demo test lint bench soak clean
 
@@ -7,7 +8,8 @@ demo: .venv-demo/.ready
 	.venv-demo/bin/inlong-metrics demo $(if $(FILE),"$(FILE)") $(if $(STAY),--stay)
 
 # One Flink job runs at a time. The other environments are tested once they have been made.
-test: .venv/.ready $(if $(shell command -v mvn),tests/.jars/.ready)
+test: .venv/.ready $(if $(shell command -v mvn),tests/.jars/.ready) \
+	$(if $(shell command -v go),tests/.go/prometheus3)
 	.venv/bin/pytest -q -n 2 --ignore tests/flink --ignore tests/test_docs.py $(ARGS)
 	.venv/bin/pytest -q tests/flink tests/test_docs.py $(ARGS)
 	$(call test_in,.venv-flink120,$(ON_FLINK_120))
@@ -17,10 +19,10 @@ test: .venv/.ready $(if $(shell command -v mvn),tests/.jars/.ready)
 
 test_in = $(if $(wildcard $1/.ready),$1/bin/python -m pytest -q $2 $(ARGS),@echo "Not tested until: make $1/.ready")
 
-# Flink 1.20 also holds protobuf and the OTLP exporters at their oldest supported versions.
+# Flink 1.20 also holds protobuf and OpenTelemetry at their oldest supported versions.
 ON_FLINK_120 = tests/connector/test_audit.py tests/reporters/test_contract.py \
 	tests/reporters/test_otlp.py tests/flink $(addprefix --ignore tests/flink/test_,$(ONLY_ON_FLINK_2)) \
-	-k 'not (separate or test_a_standalone_cluster)'
+	-k 'not (separate or test_a_standalone_cluster or prometheus_3)'
 # These would run the same Java on 1.20 as the other tests have.
 ONLY_ON_FLINK_2 = command.py docs.py forwarding.py postgres_sink.py
 # Whether counting without a lock is exact depends on the interpreter.
@@ -39,12 +41,20 @@ soak: .venv/.ready
 	.venv/bin/python -m benchmarks.soak $(ARGS)
 
 clean:
-	rm -rf .venv .venv-* tests/.jars
+	rm -rf .venv .venv-* tests/.jars tests/.go
 
 tests/.jars/.ready: tests/pom.xml
 	rm -rf $(@D)
 	mvn --batch-mode --quiet --file $< validate
 	touch $@
+
+# Neither Debian nor conda-forge has Prometheus 3. It is built without its cloud plugins.
+tests/.go/prometheus3:
+	rm -rf $(@D) && mkdir $(@D)
+	go mod download $(PROMETHEUS_3)
+	cp -R "$$(go env GOMODCACHE)/$(PROMETHEUS_3)" $(@D)/source && chmod -R u+w $(@D)
+	cd $(@D)/source && rm plugins/plugins.go && go build -buildvcs=false -o ../$(@F) ./cmd/prometheus
+	rm -rf $(@D)/source
 
 .venv-demo/.ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
@@ -60,8 +70,7 @@ tests/.jars/.ready: tests/pom.xml
 .venv-flink120/.ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP) -e '.[flink,otlp,audit,kafka,test]' 'apache-flink==1.20.*' \
-		'setuptools<81' psycopg2-binary \
-		'opentelemetry-exporter-otlp-proto-http==1.27.*' 'opentelemetry-exporter-otlp-proto-grpc==1.27.*'
+		'setuptools<81' psycopg2-binary 'opentelemetry-proto==1.27.*' 'opentelemetry-sdk==1.27.*'
 	touch $@
 
 .venv-seaweedfs/.ready:

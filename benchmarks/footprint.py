@@ -145,7 +145,7 @@ def _memory():
             f"memory for a labelled {kind} in use",
             {who: _in_use(build, count, per_second) for who, build in builds.items()},
             "B",
-            {"prometheus_client": 2},
+            {"prometheus_client": 1 if kind == "histogram" else 2},
             repeatable=True,
         )
 

@@ -52,9 +52,9 @@ def option(package, keys=None, **labels):
     return package.MetricOption.from_options({"inlong.metric.labels": text, **(keys or {})})
 
 
-def node(package, kind, keys=None):
+def node(package, kind, keys=None, **registry_keywords):
     """Return a source or sink, and the registry that it has to itself, on the real clock."""
-    registry = package.MetricRegistry()
+    registry = package.MetricRegistry(**registry_keywords)
     return getattr(package, f"{kind}ExactlyMetric")(option(package, keys), registry), registry
 
 

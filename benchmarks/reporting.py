@@ -1,21 +1,24 @@
 """Whole reports of sources in use, over loopback where a reporter uses the network."""
 
 import logging
+import multiprocessing
 import os
 import threading
 import urllib.request
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 import prometheus_client
 
+import inlong_metrics
 from inlong_metrics import reporters
 
 from . import mirrors, peers
-from .harness import Case, once, peak_megabytes
+from .harness import Case, once, peak_megabytes, per_call, repeater
+from .lineup import node, option
 from .workloads import Sources, Tables
 
 COLUMNS = ("prometheus_client", "promrs", "OpenTelemetry SDK", "other")
@@ -101,7 +104,10 @@ def _scrape(naming, workload, receiver, stack):
     server, _ = prometheus_client.start_http_server(0, "127.0.0.1", _same_page(page))
     stack.callback(server.server_close)
     stack.callback(server.shutdown)
-    yield "prometheus_client", Report(_scraper(server.server_port), target=1)
+    yield (
+        "prometheus_client",
+        Report(_scraper(server.server_port), target=5 if naming == "inlong" else 1),
+    )
     if "promrs" in peers.PEERS:
         native = _same_page(page, peers.promrs)
         yield "promrs", Report(partial(peers.promrs.generate_latest, native))
@@ -146,6 +152,9 @@ def cases():
     ticks = once(partial(tables.clock.advance, 60), prepare=tables.use)
     yield Case("a minute's ticks, 10,000 per-table series", {"ours": ticks}, "ms")
     yield from _at_scale(tables)
+    yield from _after_churn()
+    contenders = {"ours": partial(_call_ns, True), "other": partial(_call_ns, False)}
+    yield Case("a wrapped call in a shared registry", contenders, other="unshared:", turns=2)
 
 
 def _beside_peers(subject, workload):
@@ -169,3 +178,33 @@ def _at_scale(tables):
                 _, report = next(REPORTS[name](workload, receiver, stack))
                 times[who] = once(report.work, 1e6 / (6 * len(workload.tables)), report.prepare)
             yield Case(f"{name}, each of 100,000 per-table series", times, "µs", other="of 10,000:")
+
+
+def _call_ns(shared):
+    """Long enough to include the writing of the folder, in CPU time of all threads."""
+    source, _registry = node(inlong_metrics, "Source", shared=shared)
+    run = repeater("decode(b'record')", {"decode": source.wrap_deserialize(len)})
+    return per_call(run, seconds=1)()
+
+
+def _work(registry):
+    with inlong_metrics.SourceExactlyMetric(option(inlong_metrics), registry) as source:
+        source.wrap_deserialize(len)(b"record")
+
+
+def _after_churn():
+    def scrape_after(workers, stack):
+        @cache
+        def scraper():
+            registry = inlong_metrics.MetricRegistry(shared=True)
+            for _ in range(workers):
+                worker = multiprocessing.get_context("fork").Process(target=_work, args=[registry])
+                worker.start()
+                worker.join()
+            return _scraper(stack.enter_context(reporters.PrometheusReporter(registry, 0)).port)
+
+        return once(lambda: scraper()(), prepare=scraper)
+
+    with ExitStack() as stack:
+        times = {"ours": scrape_after(1000, stack), "other": scrape_after(4, stack)}
+        yield Case("scrape after 1,000 workers have ended", times, "ms", other="after 4:", turns=20)

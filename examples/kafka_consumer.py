@@ -8,11 +8,19 @@ It commits before it gives partitions up, so a rebalance replays nothing and cou
 import argparse
 import itertools
 import json
+import signal
+import sys
 import time
 
 from confluent_kafka import Consumer, KafkaException
 
-from inlong_metrics import SKIPPED, MetricOption, MetricRegistry, SourceExactlyMetric
+from inlong_metrics import (
+    SKIPPED,
+    MetricOption,
+    MetricRegistry,
+    SourceExactlyMetric,
+    flush_on_sigterm,
+)
 from inlong_metrics.integrations.kafka import KafkaMetrics
 from inlong_metrics.reporters import PrometheusReporter
 
@@ -85,6 +93,8 @@ def main():
     parser.add_argument("brokers")
     parser.add_argument("topic")
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # So that the last offsets are committed.
+    flush_on_sigterm()
     registry = MetricRegistry()
     source = SourceExactlyMetric(MetricOption.from_options(OPTIONS), registry)
     reader = OrderReader(source, arguments.topic, {"bootstrap.servers": arguments.brokers})

@@ -1,8 +1,6 @@
-"""A connector with worker processes. Each serves a port of one range, and Prometheus sums them.
+"""A connector with worker processes, which are all scraped at one address.
 
 python examples/multiprocess_connector.py orders.jsonl
-
-sum(inlong_numRecordsIn_total)
 """
 
 import argparse
@@ -11,41 +9,45 @@ import json
 import multiprocessing
 import time
 
-from inlong_metrics import SKIPPED, MetricOption, MetricRegistry, SourceExactlyMetric
+from inlong_metrics import (
+    SKIPPED,
+    MetricOption,
+    MetricRegistry,
+    SourceExactlyMetric,
+    flush_on_sigterm,
+)
 from inlong_metrics.reporters import PrometheusReporter
 
 OPTIONS = {"inlong.metric.labels": "groupId=shop&streamId=orders&nodeId=in", "dirty.ignore": "true"}
 
 
-def work(worker, arguments):
-    registry = MetricRegistry()
-    group = registry.add_group("subtask", worker)
-    source = SourceExactlyMetric(MetricOption.from_options(OPTIONS), group)
-    decode = source.wrap_deserialize(json.loads)
-    valid = source.wrap_transform(lambda order: order["amount"] >= 0)
-    refunds = source.group.counter("refunds", help="Orders with a negative amount.")
-
+def work(registry, path, worker, workers):
     with (
-        PrometheusReporter(registry, arguments.ports) as reporter,
-        open(arguments.input, "rb") as file,
+        SourceExactlyMetric(MetricOption.from_options(OPTIONS), registry) as source,
+        open(path, "rb") as file,
     ):
-        print(f"worker {worker} serves port {reporter.port}", flush=True)
-        for line in itertools.islice(file, worker, None, arguments.workers):
+        decode = source.wrap_deserialize(json.loads)
+        valid = source.wrap_transform(lambda order: order["amount"] >= 0)
+        refunds = source.group.counter("refunds", help="Orders with a negative amount.")
+        for line in itertools.islice(file, worker, None, workers):
             order = decode(line)
             if order is not SKIPPED and valid(order) is False:
                 refunds.inc()
-        time.sleep(arguments.linger)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("input")
     parser.add_argument("--workers", type=int, default=3)
-    parser.add_argument("--ports", default="9249-9260")
+    parser.add_argument("--port", default="9249")
     parser.add_argument("--linger", type=float, default=30, help="seconds left for a last scrape")
     arguments = parser.parse_args()
-    with multiprocessing.Pool(arguments.workers) as pool:
-        pool.starmap(work, [(worker, arguments) for worker in range(arguments.workers)], 1)
+    flush_on_sigterm()
+    registry, workers = MetricRegistry(shared=True), arguments.workers
+    with PrometheusReporter(registry, arguments.port):
+        with multiprocessing.Pool(workers) as pool:
+            pool.starmap(work, [(registry, arguments.input, n, workers) for n in range(workers)])
+        time.sleep(arguments.linger)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,14 @@ import psycopg2
 from psycopg2 import sql
 from psycopg2.extras import LogicalReplicationConnection
 
-from inlong_metrics import CdcExactlyMetric, MetricOption, MetricRegistry, MetricState, RowKind
+from inlong_metrics import (
+    CdcExactlyMetric,
+    MetricOption,
+    MetricRegistry,
+    MetricState,
+    RowKind,
+    flush_on_sigterm,
+)
 from inlong_metrics.reporters import PrometheusReporter
 
 SLOT = "inlong_example"
@@ -138,6 +145,7 @@ def main():
     parser.add_argument("--checkpoint-seconds", type=float, default=1)
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    flush_on_sigterm()
     registry = MetricRegistry()
     reader = Reader(arguments.dsn, arguments.checkpoint_file, registry)
     try:

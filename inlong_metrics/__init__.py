@@ -19,6 +19,7 @@ from ._connector.sizes import estimate_size
 from ._connector.source import SourceExactlyMetric
 from ._connector.state import MetricState
 from ._core.clock import Clock, ManualClock
+from ._core.endings import flush_on_sigterm
 from ._core.groups import MetricGroup, MetricRegistry
 from ._core.instruments import Counter, Gauge, Histogram, Meter
 from ._core.messages import MetricConfigError
@@ -59,5 +60,6 @@ __all__ = [
     "Stopwatch",
     "__version__",
     "estimate_size",
+    "flush_on_sigterm",
     "without_skipped",
 ]

@@ -6,7 +6,34 @@ A new release of one of them can break only this file, and `flink/java/Internals
 import copy
 import inspect
 import sys
+from collections.abc import Callable
 from typing import Any
+
+# multiprocessing
+
+
+def is_child_of_multiprocessing() -> bool:
+    """A spawned child is one already while it imports its parent's main module."""
+    process = sys.modules.get("multiprocessing.process")
+    return process is not None and bool(
+        process.parent_process() or getattr(process.current_process(), "_inheriting", False)
+    )
+
+
+def before_terminating_a_child(prepare: Callable[[int], None]) -> None:
+    """Have multiprocessing call `prepare` with a child's process id before it sends SIGTERM."""
+    from multiprocessing.popen_fork import Popen  # The other start methods inherit from it.
+
+    terminate = Popen.terminate
+
+    def prepare_and_terminate(self: Any) -> None:
+        try:
+            prepare(self.pid)
+        finally:
+            terminate(self)
+
+    Popen.terminate = prepare_and_terminate  # type: ignore[method-assign]
+
 
 # PyFlink
 
@@ -45,20 +72,31 @@ def in_thread_mode() -> bool:
     return "_pemja" in sys.modules
 
 
-def call_directly(process_element: Any) -> None:
-    """Have thread mode give its records straight to the process function that is opening.
+def call_directly(process_element: Callable[[Any], Any]) -> None:
+    """Have PyFlink give its records straight to the process function that is opening.
 
-    PyFlink puts a call and two generators around it, which only sort out side outputs. They cost
-    as much as all of our counting.
+    That takes no context, and gives no result or one. PyFlink would set up a context for each
+    record and sort out side outputs, in two generators that cost as much as all of our counting.
     """
+    from pyflink.common import Row
+
+    def with_times(value: Any) -> Any:
+        for result in process_element(value[2]):
+            return (Row(value[0], value[1], result),)
+        return ()
+
     frame: Any = sys._getframe()
     while frame is not None:
-        operation = frame.f_locals.get("self") if frame.f_code.co_name == "open" else None
-        if (around := getattr(operation, "_process_element_func", None)) is not None:
-            inner = inspect.getclosurevars(around).nonlocals
-            sorter = inner.get("process_func")
-            if inner.get("process_element") is process_element and not sorter.__closure__:  # type: ignore[union-attr]
-                operation.process_element = process_element  # type: ignore[union-attr]
+        operation: Any = frame.f_locals.get("self") if frame.f_code.co_name == "open" else None
+        around = getattr(operation, "_process_element_func", None)  # In thread mode.
+        if around := around or getattr(operation, "process_element_func", None):
+            inner: Any = inspect.getclosurevars(around).nonlocals
+            if inner.get("process_element") is not process_element:
+                return
+            if in_thread_mode() and not inner["process_func"].__closure__:
+                operation.process_element = process_element
+            elif inner.get("has_side_output") is False:
+                operation.process_element_func = with_times
             return
         frame = frame.f_back
 
@@ -88,22 +126,6 @@ def fused_operator() -> object:
     from apache_beam.runners.worker.statesampler import get_current_tracker
 
     return get_current_tracker()
-
-
-# OpenTelemetry's exporters
-
-
-def export_over_grpc(exporter: Any, request: Any, timeout: object) -> None:
-    exporter._client.Export(request, metadata=exporter._headers, timeout=timeout)
-
-
-def export_over_http(exporter: Any, body: bytes) -> tuple[bool, int | None]:
-    """Return whether the receiver accepted `body`, and its status if it answered."""
-    if hasattr(exporter, "_client"):
-        result = exporter._client.export(body)
-        return result.success, result.status_code
-    response = exporter._export(body)
-    return response.ok, response.status_code
 
 
 # pypaimon

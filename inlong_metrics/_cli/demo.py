@@ -12,7 +12,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO
 
-from .. import SKIPPED, MetricOption, MetricRegistry, SinkExactlyMetric, SourceExactlyMetric
+from .. import (
+    SKIPPED,
+    MetricOption,
+    MetricRegistry,
+    SinkExactlyMetric,
+    SourceExactlyMetric,
+    flush_on_sigterm,
+)
 from .._core.messages import printable
 from ..reporters import LogReporter, PrometheusReporter
 from .model import UnusableInput
@@ -25,6 +32,7 @@ _MAX_LINE_BYTES = 16 * 2**20
 
 
 def run(arguments: Namespace) -> int:
+    flush_on_sigterm()
     registry = MetricRegistry()
     to_stdout = logging.Logger("demo")
     to_stdout.addHandler(logging.StreamHandler(sys.stdout))

@@ -31,12 +31,14 @@ def counter(
     fault: bool = False,
     merge: Callable[[Iterable[int]], int] | None = sum,
     rate: Spec | None = None,
+    across: str = "",
 ) -> Spec:
-    return _declare(Spec(name, Kind.COUNTER, unit, help, exact, fault, merge, rate=rate), aliases)
+    spec = Spec(name, Kind.COUNTER, unit, help, exact, fault, merge, rate=rate, across=across)
+    return _declare(spec, aliases)
 
 
-def gauge(name: str, unit: str, help: str, *, aliases: Sequence[str] = ()) -> Spec:
-    return _declare(Spec(name, Kind.GAUGE, unit, help), aliases)
+def gauge(name: str, unit: str, help: str, across: str, *, aliases: Sequence[str] = ()) -> Spec:
+    return _declare(Spec(name, Kind.GAUGE, unit, help, across=across), aliases)
 
 
 def meter(name: str, unit: str, help: str) -> Spec:
@@ -82,19 +84,25 @@ INCOMPLETE = counter(
     fault=True,
 )
 LAST_DESERIALIZE = gauge(
-    "deserializeTimeLag", "ms", "Duration of the last call to deserialize that returned."
+    "deserializeTimeLag", "ms", "Duration of the last call to deserialize that returned.", "latest"
 )
 DESERIALIZE_TIME = timer("deserializeTime", "Durations of the calls to deserialize that returned.")
 FETCH_LAG = gauge(
-    "currentFetchEventTimeLag", "ms", "Fetch time less data time, of the last record."
+    "currentFetchEventTimeLag", "ms", "Fetch time less data time, of the last record.", "max"
 )
-EMIT_LAG = gauge("currentEmitEventTimeLag", "ms", "Emit time less data time, of the last record.")
-WORST_EMIT_LAG = gauge("maxEmitEventTimeLag", "ms", "The greatest emit lag of the last minute.")
-DATA_TIME = gauge("currentReadTimestampMs", "ms", "Data time of the last record that had one.")
-IDLE_TIME = gauge("sourceIdleTime", "ms", "Time since the last record.")
-WATERMARK_LAG = gauge("watermarkLag", "ms", "Now less the last watermark given.")
-PENDING_RECORDS = gauge("pendingRecords", "{record}", "Records not yet fetched.")
-PENDING_BYTES = gauge("pendingBytes", "By", "Bytes not yet fetched.")
+EMIT_LAG = gauge(
+    "currentEmitEventTimeLag", "ms", "Emit time less data time, of the last record.", "max"
+)
+WORST_EMIT_LAG = gauge(
+    "maxEmitEventTimeLag", "ms", "The greatest emit lag of the last minute.", "max"
+)
+DATA_TIME = gauge(
+    "currentReadTimestampMs", "ms", "Data time of the last record that had one.", "max"
+)
+IDLE_TIME = gauge("sourceIdleTime", "ms", "Time since the last record.", "min")
+WATERMARK_LAG = gauge("watermarkLag", "ms", "Now less the last watermark given.", "max")
+PENDING_RECORDS = gauge("pendingRecords", "{record}", "Records not yet fetched.", "sum")
+PENDING_BYTES = gauge("pendingBytes", "By", "Bytes not yet fetched.", "sum")
 
 section("Sinks")
 RECORDS_OUT = traffic("numRecordsOut", "{record}", "Records written")
@@ -104,20 +112,22 @@ SERIALIZE_ERRORS = counter(
     "numSerializeError", _CALL, "Calls to serialize that raised.", fault=True
 )
 LAST_SERIALIZE = gauge(
-    "serializeTimeLag", "ms", "Duration of the last call to serialize that returned."
+    "serializeTimeLag", "ms", "Duration of the last call to serialize that returned.", "latest"
 )
 SERIALIZE_TIME = timer("serializeTime", "Durations of the calls to serialize that returned.")
 WRITE_ERRORS = counter("numRecordsOutErrors", _CALL, "Writes that failed.", fault=True)
 FAILED_RECORDS = counter(
     "numRecordsOutFailed", "{record}", "Records whose write failed or was rolled back.", fault=True
 )
-LAST_WRITE = gauge("currentSendTime", "ms", "Duration of the last call to write that returned.")
+LAST_WRITE = gauge(
+    "currentSendTime", "ms", "Duration of the last call to write that returned.", "latest"
+)
 WRITE_TIME = timer("sendTime", "Durations of the calls to write that returned.")
 END_TO_END_LAG = gauge(
-    "currentEndToEndLag", "ms", "Write time less data time, of the last record that had one."
+    "currentEndToEndLag", "ms", "Write time less data time, of the last record that had one.", "max"
 )
 WORST_END_TO_END_LAG = gauge(
-    "maxEndToEndLag", "ms", "The greatest end-to-end lag of the last minute."
+    "maxEndToEndLag", "ms", "The greatest end-to-end lag of the last minute.", "max"
 )
 ROWS_OUT = {
     kind: counter(f"num{name}RecordsOut", "{record}", f"{what} written by a Java sink.", exact=True)
@@ -142,9 +152,13 @@ TRANSFORM_ERRORS = counter(
     "numTransformError", _CALL, "Calls to transform that raised.", fault=True
 )
 TRANSFORM_TIME = timer("processingLatency", "Durations of the calls to transform that returned.")
-BUSY_TIME = gauge("busyTimeMsPerSecond", "ms/s", "Time spent in wrapped hooks, over the last 5 s.")
-RESTARTS = gauge("numRestarts", "{restart}", "Restores from state; in PyFlink, the attempt number.")
-START_TIME = gauge("startTimestampMs", "ms", "When this run of the source or sink began.")
+BUSY_TIME = gauge(
+    "busyTimeMsPerSecond", "ms/s", "Time spent in wrapped hooks, over the last 5 s.", "max"
+)
+RESTARTS = gauge(
+    "numRestarts", "{restart}", "Restores from state; in PyFlink, the attempt number.", "max"
+)
+START_TIME = gauge("startTimestampMs", "ms", "When this run of the source or sink began.", "min")
 
 section("Checkpoints")
 CREATED = counter("numSnapshotCreate", "{checkpoint}", "Snapshots taken.", merge=max)
@@ -165,21 +179,24 @@ COMPLETED = counter(
 )
 FAILURE_RATE = meter("checkpointFailureRate", "{checkpoint}/s", "Errors and aborts per second.")
 PENDING_CHECKPOINTS = gauge(
-    "pendingCheckpoints", "{checkpoint}", "Snapshots that await their checkpoint."
+    "pendingCheckpoints", "{checkpoint}", "Snapshots that await their checkpoint.", "sum"
 )
 LAST_CHECKPOINT_TIME = gauge(
     "snapshotToCheckpointTimeLag",
     "ms",
     "Last time from snapshot to completion.",
+    "latest",
     aliases=["lastCheckpointDuration"],
 )
 CHECKPOINT_TIME = timer("snapshotToCheckpointTime", "Times from snapshot to completion.")
 CHECKPOINT_SIZE = gauge(
-    "lastCheckpointSize", "By", "Size of the last checkpoint that was given one."
+    "lastCheckpointSize", "By", "Size of the last checkpoint that was given one.", "latest"
 )
 
 section("Audit")
-AUDIT_BACKLOG = gauge("auditBacklogRows", "{row}", "Audit rows that no proxy has acknowledged yet.")
+AUDIT_BACKLOG = gauge(
+    "auditBacklogRows", "{row}", "Audit rows that no proxy has acknowledged yet.", "sum"
+)
 AUDIT_SENT = counter("auditRowsSent", "{row}", "Audit rows that a proxy acknowledged.")
 AUDIT_ERRORS = counter(
     "auditSendErrors", "{request}", "Audit requests that failed and will be resent."
@@ -188,21 +205,27 @@ AUDIT_DROPPED = counter(
     "auditRowsDropped", "{row}", "Audit rows dropped because the backlog was full."
 )
 AUDIT_TOO_OLD = counter(
-    "auditRowsTooOld", "{row}", "Audit rows sent 7 or more days from their time."
+    "auditRowsTooOld", "{row}", "Audit rows 7 or more days from now, which InLong drops."
 )
 
 section("CDC")
-SNAPSHOTTING = gauge("isSnapshotting", "", "1 during the initial snapshot.")
+SNAPSHOTTING = gauge("isSnapshotting", "", "1 during the initial snapshot.", "max")
 STREAM_READING = gauge(
-    "isStreamReading", "", "1 while reading the change log.", aliases=["isBinlogReading"]
+    "isStreamReading", "", "1 while reading the change log.", "max", aliases=["isBinlogReading"]
 )
-TABLES_REMAINING = gauge("numTablesRemaining", "{table}", "Tables whose snapshot is not finished.")
-TABLES_DONE = gauge("numTablesSnapshotted", "{table}", "Tables whose snapshot is finished.")
+TABLES_REMAINING = gauge(
+    "numTablesRemaining", "{table}", "Tables whose snapshot is not finished.", "sum"
+)
+TABLES_DONE = gauge("numTablesSnapshotted", "{table}", "Tables whose snapshot is finished.", "sum")
 SPLITS_REMAINING = gauge(
-    "numSnapshotSplitsRemaining", "{split}", "Snapshot splits not yet started."
+    "numSnapshotSplitsRemaining", "{split}", "Snapshot splits not yet started.", "sum"
 )
-SPLITS_READING = gauge("numSnapshotSplitsProcessed", "{split}", "Snapshot splits being read.")
-SPLITS_DONE = gauge("numSnapshotSplitsFinished", "{split}", "Snapshot splits read to their end.")
+SPLITS_READING = gauge(
+    "numSnapshotSplitsProcessed", "{split}", "Snapshot splits being read.", "sum"
+)
+SPLITS_DONE = gauge(
+    "numSnapshotSplitsFinished", "{split}", "Snapshot splits read to their end.", "sum"
+)
 SNAPSHOT_RECORDS = counter(
     "numSnapshotRecords", "{record}", "Records read in the initial snapshot.", exact=True
 )
@@ -222,39 +245,49 @@ ROWS_IN = {
     RowKind.UPDATE_BEFORE: UPDATES_BEFORE,
     RowKind.DELETE: DELETES,
 }
-PHASE_START = gauge("readPhaseTimestamp", "ms", "When readPhase 1 (snapshot) or 2 (stream) began.")
+PHASE_START = gauge(
+    "readPhaseTimestamp", "ms", "When readPhase 1 (snapshot) or 2 (stream) began.", "min"
+)
 
 section("Kafka")
 COMMITS = counter("commitsSucceeded", "{commit}", "Offset commits that succeeded.")
 FAILED_COMMITS = counter("commitsFailed", "{commit}", "Offset commits that failed.")
-CURRENT_OFFSET = gauge("currentOffset", "", "Offset of the last record consumed from a partition.")
-COMMITTED_OFFSET = gauge("committedOffset", "", "Last offset committed for a partition.")
+CURRENT_OFFSET = gauge(
+    "currentOffset", "", "Offset of the last record consumed from a partition.", "max"
+)
+COMMITTED_OFFSET = gauge("committedOffset", "", "Last offset committed for a partition.", "max")
 PARTITION_LAG = gauge(
-    "records-lag", "{record}", "Records in a partition that are not yet consumed."
+    "records-lag", "{record}", "Records in a partition that are not yet consumed.", "max"
 )
-FETCH_RATE = gauge("fetch-rate", "{request}/s", "Fetch requests per second.")
+FETCH_RATE = gauge("fetch-rate", "{request}/s", "Fetch requests per second.", "sum")
 FETCH_LATENCY = gauge(
-    "fetch-latency-avg", "ms", "Round trip to the brokers that were fetched from."
+    "fetch-latency-avg", "ms", "Round trip to the brokers that were fetched from.", "max"
 )
-FETCH_SIZE = gauge("fetch-size-avg", "By", "Bytes received for each fetch request.")
+FETCH_SIZE = gauge("fetch-size-avg", "By", "Bytes received for each fetch request.", "latest")
 RECORDS_PER_REQUEST = gauge(
-    "records-per-request-avg", "{record}", "Records for each fetch or produce request."
+    "records-per-request-avg", "{record}", "Records for each fetch or produce request.", "latest"
 )
-BATCH_SIZE = gauge("batch-size-avg", "By", "Size of a batch.")
-REQUEST_LATENCY = gauge("request-latency-avg", "ms", "Round trip of a request.")
-REQUESTS_IN_FLIGHT = gauge("requests-in-flight", "{request}", "Requests that await an answer.")
-RECORD_SIZE = gauge("record-size-avg", "By", "Size of a record's key and value.")
+BATCH_SIZE = gauge("batch-size-avg", "By", "Size of a batch.", "latest")
+REQUEST_LATENCY = gauge("request-latency-avg", "ms", "Round trip of a request.", "max")
+REQUESTS_IN_FLIGHT = gauge(
+    "requests-in-flight", "{request}", "Requests that await an answer.", "sum"
+)
+RECORD_SIZE = gauge("record-size-avg", "By", "Size of a record's key and value.", "latest")
 
 section("Paimon")
-WRITERS = gauge("numWriters", "{writer}", "Open writers: one for each partition and bucket.")
-WRITE_BUFFER = gauge("usedWriteBufferSizeByte", "By", "Rows held in memory by the writers.")
-LAST_COMMIT_TIME = gauge("lastCommitDuration", "ms", "Duration of the last commit.")
+WRITERS = gauge("numWriters", "{writer}", "Open writers: one for each partition and bucket.", "sum")
+WRITE_BUFFER = gauge("usedWriteBufferSizeByte", "By", "Rows held in memory by the writers.", "sum")
+LAST_COMMIT_TIME = gauge("lastCommitDuration", "ms", "Duration of the last commit.", "latest")
 COMMIT_TIME = timer("commitDuration", "Durations of commits.")
-PARTITIONS_WRITTEN = gauge("lastPartitionsWritten", "{partition}", "Partitions in the last commit.")
-BUCKETS_WRITTEN = gauge("lastBucketsWritten", "{bucket}", "Buckets in the last commit.")
-FILES_ADDED = gauge("lastTableFilesAdded", "{file}", "Data files that the last commit added.")
+PARTITIONS_WRITTEN = gauge(
+    "lastPartitionsWritten", "{partition}", "Partitions in the last commit.", "latest"
+)
+BUCKETS_WRITTEN = gauge("lastBucketsWritten", "{bucket}", "Buckets in the last commit.", "latest")
+FILES_ADDED = gauge(
+    "lastTableFilesAdded", "{file}", "Data files that the last commit added.", "latest"
+)
 LEVEL_0_FILES_ADDED = gauge(
-    "lastLevel0FilesAdded", "{file}", "Level-0 files that the last commit added."
+    "lastLevel0FilesAdded", "{file}", "Level-0 files that the last commit added.", "latest"
 )
 
 section("Keyed state")
@@ -274,17 +307,23 @@ STATE_ACCESS_TIMES = {
 STATE_CLEAR_TIME = timer("stateClearLatency", "Durations of Clear on any state.")
 
 section("Process")  # The system keeps these totals, so state does not.
-CPU_LOAD = gauge("cpuLoad", "1", "CPU seconds per second over the last 5 s; 1 is one core.")
+CPU_LOAD = gauge("cpuLoad", "1", "CPU seconds per second over the last 5 s; 1 is one core.", "sum")
 CPU_TIME = counter("cpuTime", "ms", "User and system CPU time.", merge=None)
-MEMORY = gauge("residentMemory", "By", "Resident set size.")
-THREADS = gauge("threadCount", "{thread}", "Operating system threads.")
+MEMORY = gauge("residentMemory", "By", "Resident set size.", "sum")
+THREADS = gauge("threadCount", "{thread}", "Operating system threads.", "sum")
 GC_COUNT = counter("gcCount", "{collection}", "Garbage collections.", merge=None)
 GC_TIME = counter("gcTime", "ms", "Time spent in garbage collections.", merge=None)
-MODULES = gauge("modulesLoaded", "{module}", "Imported modules.")
+MODULES = gauge("modulesLoaded", "{module}", "Imported modules.", "max")
 BYTES_RECEIVED = counter(
-    "networkBytesReceived", "By", "Bytes received in the network namespace.", merge=None
+    "networkBytesReceived",
+    "By",
+    "Bytes received in the network namespace.",
+    merge=None,
+    across="max",
 )
-BYTES_SENT = counter("networkBytesSent", "By", "Bytes sent in the network namespace.", merge=None)
+BYTES_SENT = counter(
+    "networkBytesSent", "By", "Bytes sent in the network namespace.", merge=None, across="max"
+)
 
 CHECKPOINT_FAILURES = (SNAPSHOT_ERRORS, ABORTED)
 

@@ -1,6 +1,5 @@
 """InLong's `s3` connector: dirty records go up in batches, from a thread of their own."""
 
-import atexit
 import re
 import threading
 import time
@@ -9,7 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._core.clock import in_forked_child
+from .._core import endings
+from .._core.interrupts import start_thread
 from .._core.messages import WarnOnce, logger, needs_extra
 from .._core.series import Member
 from .dirty_lines import csv_line, json_line, recoverable_line
@@ -30,8 +30,10 @@ class _Object(NamedTuple):
     records: int
 
 
-class S3DirtySink(Member):
+class S3DirtySink(Member, endings.Ending):
     """Through an outage the records wait in memory. `lost` is told of any that are given up."""
+
+    _uploading: bool
 
     def __init__(self, option: DirtyOption, lost: Callable[[int], None]) -> None:
         with needs_extra("s3"):
@@ -64,15 +66,15 @@ class S3DirtySink(Member):
             self._batch_bytes += len(data)
             if len(self._lines) >= self._s3.batch_size or self._batch_bytes >= self._s3.batch_bytes:
                 self._seal()
-            if self not in _uploading:
-                threading.Thread(target=self._run, name="inlong-metrics-s3", daemon=True).start()
-                _uploading.add(self)
+            self._uploading = self._uploading or start_thread(self._run, "s3")
 
     def flush(self) -> None:
         """Wait for all records to be stored. With `ignore-errors`, an outage ends the wait."""
         with self._changed:
             self._seal()
-            self._changed.wait_for(lambda: not self._objects or self._is_down())
+            self._changed.wait_for(
+                lambda: not (self._objects and self._uploading) or self._is_down()
+            )
             if not self._option.ignore_errors:
                 self._raise_if_down()
 
@@ -89,6 +91,17 @@ class S3DirtySink(Member):
                 self._bytes = 0
             self._changed.notify_all()
 
+    def hurry(self, start: float, most_seconds: float, last: bool) -> None:
+        with self._changed:
+            self._seal()
+
+    def wait(self, start: float, most_seconds: float, last: bool) -> None:
+        seconds = start + min(most_seconds, CLOSE_SECONDS) - time.monotonic()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._objects, seconds)
+        if last:
+            self.close(0)
+
     def reset(self) -> None:
         """Start empty. In a forked child, what is waiting is the parent's to send."""
         self._changed = threading.Condition()
@@ -97,6 +110,8 @@ class S3DirtySink(Member):
         self._bytes = self._batch_bytes = self._failures = 0
         self._name = self._cause = ""
         self._due = 0.0
+        self._uploading = False
+        endings.watch(self)
         self._client: Any = None
         self._warn = WarnOnce()
 
@@ -137,7 +152,7 @@ class S3DirtySink(Member):
                 if not self._changed.wait(self._due - time.monotonic()):
                     self._seal()
             if not self._objects:
-                _uploading.discard(self)
+                self._uploading = False
             return self._objects[0] if self._objects else None
 
     def _note_failure(self, error: Exception) -> None:
@@ -169,13 +184,3 @@ def _connect(option: S3Option) -> Any:
             retries={"total_max_attempts": 1},
         ),
     )
-
-
-def _close_at_exit() -> None:
-    for sink in list(_uploading):
-        sink.close(None)
-
-
-_uploading: set[S3DirtySink] = set()
-atexit.register(_close_at_exit)
-in_forked_child(_uploading.clear)

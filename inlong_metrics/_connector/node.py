@@ -94,7 +94,7 @@ class Node:
         draft = Draft()
         for part in self._parts:
             part.save(draft)
-        return MetricState(draft.totals, draft.phases, draft.restarts, draft.audit)
+        return MetricState(draft.totals, draft.phases, draft.restarts, draft.audit, draft.shared_in)
 
     def restore(self, state: MetricState) -> None:
         for part in self._parts:
@@ -105,7 +105,7 @@ class Node:
             self._closed = True
             self.settle()
             self.dirty.close(timeout)
-            self.audit.close(timeout)
+            self.audit.close(timeout, self.closed_by_flink)
             self.metrics.close()
 
     def _flush(self) -> None:

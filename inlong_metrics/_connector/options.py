@@ -39,7 +39,7 @@ KEYS = frozenset(
 # These belong to a connector that this library lacks, but InLong's manager writes them anyway.
 _UNUSED_KEYS = SIDE_OUTPUT + "inlong-sdk."
 _OLD_KEYS = {"inlong.metric": LABELS_KEY, "inlong.audit": HOSTS_KEY}
-_LONGEST_ID = 255  # InLong's store drops rows with longer strings, after the proxy said SUCCESS.
+_LONGEST_ID = 100  # InLong's MySQL store retries a batch with a longer one for ever.
 _CLOSE_SECONDS = 10.0
 _MAX_PAIRS = 32
 _MAX_PAIRS_LENGTH = 4096
@@ -237,7 +237,7 @@ def _audit_id(text: str, key: str) -> int:
 
 
 def _changelog_ids(text: str) -> tuple[tuple[RowKind, int], ...]:
-    example = "each row kind at most once, as in INSERT=1&DELETE=2&UPDATE_BEFORE=3&UPDATE_AFTER=4"
+    example = "each row kind at most once, as in INSERT=1073841825&DELETE=1073841826"
     ids: dict[RowKind, int] = {}
     for name, value in _parse_pairs(text.replace(",", "&"), CHANGELOG_KEY, example):
         kind = RowKind.__members__.get(name.upper())

@@ -155,13 +155,14 @@ class SourceExactlyMetric(ExactlyMetric):
 
     def set_pending(self, records: Backlog = None, size: Backlog = None) -> None:
         """Give the backlog not yet fetched: numbers, or functions that each report calls."""
+        given = {catalog.PENDING_RECORDS: records, catalog.PENDING_BYTES: size}
         readers = {
             spec: backlog if callable(backlog) else partial(int, checks.amount(backlog, spec.name))
-            for spec, backlog in ((catalog.PENDING_RECORDS, records), (catalog.PENDING_BYTES, size))
+            for spec, backlog in given.items()
             if backlog is not None
         }
         for spec, read in readers.items():
-            self.node.metrics.gauge(spec, read)
+            self.node.metrics.gauge(spec, read, may_block=read is given[spec])
 
     def _watermark_lag(self) -> float | None:
         now = self.node.metrics.clock.wall()

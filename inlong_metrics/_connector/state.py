@@ -25,13 +25,15 @@ class MetricState:
 
     `totals` has the counters by name, for each group's path below the source or sink; `()` is its
     own. `phases` tells when each CDC read phase began, in epoch ms. `restarts` counts the restores
-    so far, and `audit` holds what no proxy has acknowledged.
+    so far, and `audit` holds what no proxy has acknowledged. `shared_in` names the shared
+    registry that has these counts, if any.
     """
 
     totals: Mapping[Path, Mapping[str, int]] = attrs.Factory(dict)
     phases: Mapping[str, int] = attrs.Factory(dict)
     restarts: int = 0
     audit: tuple[AuditPacket, ...] = attrs.field(default=(), repr=False)
+    shared_in: str = attrs.field(default="", repr=False)
 
     def to_json(self) -> str:
         """Return one line of JSON, which every later release can read."""
@@ -41,6 +43,7 @@ class MetricState:
             "phases": dict(self.phases),
             "restarts": self.restarts,
             "audit": self.audit,
+            **({"sharedIn": self.shared_in} if self.shared_in else {}),
         }
         return json.dumps(document, separators=(",", ":"))
 
@@ -58,6 +61,7 @@ class MetricState:
                     _counts(document["phases"]),
                     _count(document["restarts"]),
                     tuple(_packet(*packet) for packet in document["audit"]),
+                    _typed(document.get("sharedIn", ""), str),
                 )
         except (KeyError, TypeError, ValueError, RecursionError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
@@ -95,6 +99,7 @@ class Draft:
     phases: dict[str, int] = attrs.Factory(dict)
     restarts: int = 0
     audit: tuple[AuditPacket, ...] = ()
+    shared_in: str = ""
 
 
 def merged(states: Iterable[MetricState | None]) -> MetricState | None:
@@ -118,6 +123,7 @@ def merged(states: Iterable[MetricState | None]) -> MetricState | None:
         phases,
         max(state.restarts for state in present),
         tuple(sorted(packets, key=lambda packet: packet.sealed_at)),
+        max(state.shared_in for state in present),
     )
 
 

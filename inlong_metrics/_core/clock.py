@@ -109,11 +109,16 @@ class ManualClock(Clock):
         return self._epoch + self._elapsed
 
 
-def in_forked_child(action: Callable[[], object]) -> None:
-    """Run `action` in the child after every fork, in the order of these calls."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=action)
+_after_fork: list[Callable[[], object]] = []
 
+
+def in_forked_child(action: Callable[[], object], *, first: bool = False) -> None:
+    """Run `action` in the child after every fork, in the order of these calls."""
+    _after_fork.insert(0 if first else len(_after_fork), action)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: [action() for action in _after_fork])
 
 SYSTEM_CLOCK = SystemClock()
 in_forked_child(SYSTEM_CLOCK.forget_thread)

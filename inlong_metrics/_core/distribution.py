@@ -4,7 +4,7 @@ import math
 import struct
 import sys
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableSequence
 from typing import NamedTuple
 
 SCALE = 2
@@ -73,6 +73,26 @@ class Distribution(NamedTuple):
         total = max(0.0, self.total - earlier.total)
         return self._replace(size=self.size - earlier.size, total=total, buckets=buckets)
 
+    def packed(self, order: MutableSequence[int]) -> bytes:
+        """Return just enough for `since_packed`, in a tenth of the memory.
+
+        `order` says which count is which bucket's. New buckets are added to it.
+        """
+        order.extend(self.buckets.keys() - set(order))
+        counts = [self.buckets.get(bucket, 0) & 0xFFFFFFFF for bucket in order]
+        return struct.pack(f"<Qd{len(counts)}I", self.size, self.total, *counts)
+
+    def since_packed(self, earlier: bytes, order: MutableSequence[int]) -> "Distribution":
+        """As `since`. Only the low 32 bits of a count were kept, and they give the difference."""
+        size, total, *lows = struct.unpack(f"<Qd{(len(earlier) - 16) // 4}I", earlier)
+        now = self.buckets
+        buckets = {
+            bucket: now[bucket] - (now[bucket] - low & 0xFFFFFFFF)
+            for bucket, low in zip(order, lows, strict=False)
+            if bucket in now
+        }
+        return self.since(Distribution(size, total, buckets))
+
     def quantile(self, q: float) -> float:
         """Estimate the value that a share `q` of all values do not exceed."""
         if not 0 <= q <= 1:
@@ -107,6 +127,10 @@ class Distribution(NamedTuple):
 
 
 EMPTY = Distribution()
+
+
+def size_and_total(packed: bytes) -> tuple[int, float]:
+    return struct.unpack_from("<Qd", packed)
 
 
 def of_values(values: list[float]) -> Distribution:

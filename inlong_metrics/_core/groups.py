@@ -1,10 +1,14 @@
 """Groups and the registry as users see them: handles on the tree."""
 
+import inspect
+import os
 from collections.abc import Callable
+from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from .clock import SYSTEM_CLOCK, Clock
 from .instruments import Counter, Gauge, Histogram, Meter
+from .merging import ACROSS, LATEST
 from .messages import bad_option
 from .reading import Kind, Reading, Spec
 from .series import CounterSeries, GaugeSeries, HistogramSeries, MeterSeries
@@ -46,14 +50,21 @@ class MetricGroup:
         *,
         unit: str = "",
         help: str = "",
+        across: Literal["sum", "max", "min", "latest"] | None = None,
     ) -> Gauge:
-        """Return the gauge `name`. A `read` function replaces any that was given before."""
+        """Return the gauge `name`. A `read` function replaces any that was given before.
+
+        `across` says how the processes of a shared registry join their values. By default the
+        latest `set` counts, and what functions give or `inc` adds up is summed.
+        """
+        if across not in (None, LATEST, *ACROSS):
+            raise bad_option("across", across, "'sum', 'max', 'min' or 'latest'")
         if read is not None and not callable(read):
             raise TypeError(f"gauge {name!r}: read must be a function; use set() for a value")
-        spec = users_spec(name, Kind.GAUGE, unit, help)
-        gauge = self._register(spec, lambda spec: GaugeSeries(spec, read))
+        spec = users_spec(name, Kind.GAUGE, unit, help, across or "")
+        gauge = self._register(spec, lambda spec: GaugeSeries(spec, read, may_block=bool(read)))
         if read is not None:
-            gauge.read = read
+            gauge.may_block, gauge.read = True, read
         return gauge
 
     def meter(self, name: str, *, unit: str = "", help: str = "") -> Meter:
@@ -85,12 +96,33 @@ class MetricRegistry(MetricGroup):
 
     Past `max_series` metrics (or as many groups), new ones work but are not reported. The metrics
     of sources and sinks themselves are always reported.
+
+    With `shared=True`, its forked, spawned and unpickled copies on this host are reported as one.
+    With a folder, so are the registries of unrelated processes that give the same folder.
     """
 
-    def __init__(self, *, max_series: int = MAX_SERIES, clock: Clock = SYSTEM_CLOCK) -> None:
+    def __init__(
+        self,
+        *,
+        max_series: int = MAX_SERIES,
+        clock: Clock = SYSTEM_CLOCK,
+        shared: bool | str | os.PathLike[str] = False,
+    ) -> None:
         if not isinstance(max_series, int) or max_series < 1:
             raise bad_option("max_series", max_series, "a whole number of 1 or more")
-        super().__init__(Tree(clock, max_series).root)
+        if not isinstance(shared, bool | str | os.PathLike) or shared == "":
+            raise bad_option("shared", shared, "True, False or a folder")
+        tree = Tree(clock, max_series)
+        super().__init__(tree.root)
+        tree.for_reporters = True
+        if shared:
+            from .sharing import Share
+
+            caller: Any = inspect.currentframe()
+            place = f"{os.path.abspath(caller.f_back.f_code.co_filename)}:{caller.f_back.f_lineno}"
+            share = Share(shared, place)
+            tree.share = share
+            share.join(tree)
 
     @property
     def clock(self) -> Clock:
@@ -103,9 +135,12 @@ class MetricRegistry(MetricGroup):
         return self.branch.tree.max_series
 
     def read(self) -> Reading:
-        """Take a reading of every open metric. Recording goes on meanwhile."""
+        """Take a reading of every open metric. Recording goes on meanwhile.
+
+        A shared registry's reading has the totals of all its processes and closed groups.
+        """
         tree = self.branch.tree
-        return Reading(tree.clock.wall(), tuple(tree.sample(tree.walk(tree.root))))
+        return Reading(tree.clock.wall(), tuple(tree.read()))
 
 
 def group_of(branch: Branch) -> MetricGroup:

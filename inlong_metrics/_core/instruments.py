@@ -42,11 +42,13 @@ class Gauge(ABC):
 
     group.gauge("queueLength", lambda: len(queue))
 
-    The function runs on a reporter's thread. While it returns None the gauge is left out.
+    The function runs on another thread. While it returns None, raises or blocks, the gauge is left
+    out.
     """
 
-    __slots__ = ("_value",)
+    __slots__ = ("_value", "_adds")
     _value: float
+    _adds: bool
 
     def set(self, v: float) -> None:
         """Replace the value. Anything but a number raises and changes nothing."""
@@ -57,6 +59,7 @@ class Gauge(ABC):
     def inc(self, n: float = 1) -> None:
         """Add `n` to the value. Any number of threads may do so at once."""
         n = checks.number(n)
+        self._adds = True
         with _ADDING:
             self._value += n
 

@@ -1,8 +1,15 @@
-"""Tells an error of the code that was running from one that a signal's handler threw into it."""
+"""Errors that a signal's handler throws into running code: telling them, and keeping clear."""
 
+import functools
 import signal
+import threading
+from collections.abc import Callable
 from itertools import pairwise
+from queue import SimpleQueue
 from traceback import walk_tb
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def is_from_signal(error: BaseException) -> bool:
@@ -24,3 +31,40 @@ def raise_if_from_signal(error: BaseException) -> None:
     """A timeout belongs to the caller, so code that absorbs errors has to let it through."""
     if is_from_signal(error):
         raise error
+
+
+def uninterrupted(method: F) -> F:
+    """Run each call to its end, even if Ctrl-C or a signal's timeout cuts the caller short.
+
+    Python raises those only in the main thread, so the call is made in another.
+    """
+
+    @functools.wraps(method)
+    def elsewhere(*args: Any) -> Any:
+        if threading.current_thread() is not threading.main_thread():
+            return method(*args)
+        outcome: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+
+        def run() -> None:
+            try:
+                outcome.put((method(*args), None))
+            except BaseException as error:
+                outcome.put((None, error))
+
+        if not start_thread(run, "call"):
+            return method(*args)
+        result, error = outcome.get()
+        if error is not None:
+            raise error
+        return result
+
+    return cast(F, elsewhere)
+
+
+def start_thread(run: Callable[[], object], name: str) -> bool:
+    """Tell whether it started. None does at the system's limit, or while Python 3.12 exits."""
+    try:
+        threading.Thread(target=run, name=f"inlong-metrics-{name}", daemon=True).start()
+    except RuntimeError:
+        return False
+    return True

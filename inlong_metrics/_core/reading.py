@@ -43,6 +43,11 @@ class Spec(NamedTuple):
     """A meter that follows this counter."""
     reported: bool = True
     """If not, it still counts and is saved, but is in no reading."""
+    across: str = ""
+    """How processes that share a registry join their values: `sum`, `max`, `min` or `latest`.
+
+    Without it totals are summed, and a gauge goes by how it is used.
+    """
 
 
 class Scope(NamedTuple):

@@ -1,11 +1,12 @@
 """Each instrument as the tree sees it: how it is read, ticked and reset."""
 
+from array import array
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from . import checks
 from .cells import Seconds, Sum, Values
-from .distribution import EMPTY, Distribution
+from .distribution import EMPTY, Distribution, size_and_total
 from .instruments import Counter, Gauge, Histogram, Meter
 from .reading import HistogramValue, Sample, Scope, Spec
 from .stopwatch import Stopwatch
@@ -13,6 +14,7 @@ from .stopwatch import Stopwatch
 TICK_SECONDS = 5
 WINDOW_TICKS = 12
 
+_NOTHING = EMPTY.packed(array("h"))
 _new = tuple.__new__  # Half the cost of a named tuple's constructor, paid for every series.
 
 Count = Callable[[], int]
@@ -46,6 +48,7 @@ class Series(Member):
 
     __slots__ = ()
     spec: Spec
+    may_block = False
 
     def sample(self, scope: Scope) -> Sample | None:
         raise NotImplementedError
@@ -76,7 +79,9 @@ class CounterSeries(Counter, Series):
         return own if self._also is None else own + self._also()
 
     def sample(self, scope: Scope) -> Sample:
-        count = self.since_start()
+        count = self._cell.total()  # As `since_start`, which would cost a call for every series.
+        if self._also is not None:
+            count += self._also()
         return _new(Sample, (self.spec, scope, self.restored + count, count, None))
 
     def reset(self) -> None:
@@ -84,27 +89,59 @@ class CounterSeries(Counter, Series):
         self.restored = 0
 
 
-class GaugeSeries(Gauge, Series):
-    __slots__ = ("spec", "read")
+class _NotOwnInt(int):
+    """A value that this process has not set: the first, or the one that a copy began with."""
 
-    def __init__(self, spec: Spec, read: Callable[[], float | None] | None = None) -> None:
+
+class _NotOwnFloat(float):
+    pass
+
+
+_NEVER_SET = _NotOwnInt()
+
+
+class GaugeSeries(Gauge, Series):
+    __slots__ = ("spec", "read", "may_block")
+
+    def __init__(
+        self, spec: Spec, read: Callable[[], float | None] | None = None, may_block: bool = False
+    ) -> None:
         self.spec = spec
         self.read = read
-        self._value = 0
+        self.may_block = may_block
+        """Whether `read` is a user's function."""
+        self._value, self._adds = _NEVER_SET, False
 
     @property
     def value(self) -> float | None:
         if self.read is None:
-            return self._value
+            return self._value if type(self._value) is bool else +self._value
         value = self.read()
-        return None if value is None else checks.number(value)
+        return value if value is None or type(value) is float else checks.number(value)
+
+    @property
+    def usual_across(self) -> str:
+        """What a function gives, or `inc` adds up, is taken to be this process's own part."""
+        return "sum" if self.read is not None or self._adds else "latest"
+
+    def is_own(self, value: float) -> bool:
+        """Tell whether this process has had a say in the value."""
+        if self.read is not None:
+            return bool(value)
+        return not isinstance(self._value, _NotOwnInt | _NotOwnFloat)
 
     def sample(self, scope: Scope) -> Sample | None:
-        value = self.value
+        return self.sample_of(self.value, scope)
+
+    def sample_of(self, value: float | None, scope: Scope) -> Sample | None:
         if value is None:
             return None
         float(value)  # An int too large for any backend fails here, not in the reporter.
         return _new(Sample, (self.spec, scope, value, 0, None))
+
+    def reset(self) -> None:
+        value = 0 if self._adds else self._value
+        self._value = _NotOwnFloat(value) if isinstance(value, float) else _NotOwnInt(value)
 
 
 class MeterSeries(Meter, Series):
@@ -129,7 +166,7 @@ class MeterSeries(Meter, Series):
         self._history = (*self._history[1:], self._since_start())
 
     def sample(self, scope: Scope) -> Sample:
-        return _new(Sample, (self.spec, scope, self.rate, self._since_start(), None))
+        return _new(Sample, (self.spec, scope, self.rate, self._cell.total() + self._also(), None))
 
     def reset(self) -> None:
         self._cell.reset()
@@ -142,14 +179,15 @@ class MeterSeries(Meter, Series):
 class HistogramSeries(Histogram, Series):
     """It keeps its distribution as of each recent tick. The last minute is a difference of two."""
 
-    __slots__ = ("spec", "clock", "_history")
+    __slots__ = ("spec", "clock", "_history", "_order")
     tick_seconds = TICK_SECONDS
 
     def __init__(self, spec: Spec, clock: Callable[[], float]) -> None:
         self.spec = spec
         self.clock = clock
         self._values = Values()
-        self._history: tuple[Distribution, ...] = (EMPTY,)
+        self._history: tuple[bytes, ...] = (_NOTHING,)
+        self._order = array("h")
 
     @property
     def count(self) -> int:
@@ -165,8 +203,8 @@ class HistogramSeries(Histogram, Series):
         for buffer in self._buffers():
             buffer.drain()
         newest = self._history[-1]
-        if self.count != newest.size:
-            newest = self._lifetime()
+        if self.count != size_and_total(newest)[0]:
+            newest = self._lifetime().packed(self._order)
         self._history = (*self._history[-WINDOW_TICKS:], newest)
 
     def sample(self, scope: Scope) -> Sample:
@@ -176,7 +214,7 @@ class HistogramSeries(Histogram, Series):
     def reset(self) -> None:
         for buffer in self._buffers():
             buffer.reset()
-        self._history = (EMPTY,)
+        self._history = (_NOTHING,)
 
     def _buffers(self) -> tuple[Values, ...]:
         return (self._values,)
@@ -191,7 +229,7 @@ class HistogramSeries(Histogram, Series):
     def _read(self) -> HistogramValue:
         oldest = self._history[0]
         lifetime = self._lifetime()
-        return HistogramValue(lifetime, lifetime.since(oldest))
+        return HistogramValue(lifetime, lifetime.since_packed(oldest, self._order))
 
 
 class Timer(HistogramSeries):
@@ -226,7 +264,7 @@ class Timer(HistogramSeries):
     def busy_ms_per_second(self) -> float:
         """Return the time spent in calls between the last two ticks."""
         history = self._history
-        return (history[-1].total - history[-2:][0].total) / TICK_SECONDS
+        return (size_and_total(history[-1])[1] - size_and_total(history[-2:][0])[1]) / TICK_SECONDS
 
     def _buffers(self) -> tuple[Values, ...]:
         return (self._values, self.calls, self.record_calls)

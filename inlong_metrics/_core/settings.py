@@ -68,6 +68,12 @@ def duration(options: Mapping[str, Any], key: str, default: float | None = None)
     return to_seconds(f"{value:.15g}" if is_number else value, key)
 
 
+def is_zero(duration: object) -> bool:
+    if isinstance(duration, str):
+        return _parse_duration(duration.strip().lower()) == 0
+    return duration in (0, timedelta(0))
+
+
 def to_seconds(duration: Duration, key: str) -> float:
     """Read seconds, a timedelta or Flink's text form, in which a bare number means ms."""
     seconds: float | None = None

@@ -14,15 +14,17 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from enum import Enum, auto
 from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
+from . import callbacks, endings
 from .clock import SYSTEM_CLOCK, Clock, in_forked_child
+from .interrupts import raise_if_from_signal
 from .messages import WarnOnce, encodable
 from .reading import Kind, Path, Sample, Scope, Spec
-from .series import Alias, CounterSeries, Member, MeterSeries, Series
+from .series import Alias, CounterSeries, GaugeSeries, Member, MeterSeries, Series
 
 MAX_DEPTH = 64
 MAX_NAME_LENGTH = 4096
@@ -32,6 +34,7 @@ SeriesT = TypeVar("SeriesT", bound=Series)
 MemberT = TypeVar("MemberT", bound=Member)
 
 _trees: weakref.WeakSet[Tree] = weakref.WeakSet()
+_warn_of_copies = WarnOnce()
 
 
 class Status(Enum):
@@ -135,8 +138,27 @@ class Subscription:
         self.kept = 0
 
 
-class Tree:
+class Sharing(Protocol):
+    """See `sharing.Share`."""
+
+    id: str
+    counted_already: set[Path]
+
+    def join(self, tree: Tree) -> bool: ...
+
+    def read(self, tree: Tree) -> list[Sample]: ...
+
+    def tree_is_gone(self, tree: Tree) -> None: ...
+
+
+class Tree(endings.Ending):
     _subscriptions: tuple[Subscription, ...]
+    order = 3
+    share: Sharing | None = None
+    for_reporters = False
+    is_unread_copy = False
+    """Whether it came from a fork or a pickle, and nothing has looked at its counts since."""
+    _closed_counts = False
 
     def __init__(self, clock: Clock, max_series: int) -> None:
         self.clock = clock
@@ -149,6 +171,7 @@ class Tree:
         self._ticking: dict[int, dict[Member, None]] = {}
         self._provisional: set[Series] = set()
         self._warn = WarnOnce()
+        self._whole: Walk | None = None
         self.root = Branch(self, None, "", None, Status.OPEN)
         self._join_process()
 
@@ -189,6 +212,7 @@ class Tree:
             self._node_labels.add(frozenset(branch.path))
             self._nodes.setdefault(parent, {})[branch] = None
             self._group_count += 1
+            self._whole = None
             return branch
 
     def nowhere(self) -> Branch:
@@ -265,6 +289,7 @@ class Tree:
             parent.children = children
         linked = parent.children.setdefault(key, {}).setdefault(value, child)
         self._group_count += linked is child
+        self._whole = None
         return linked
 
     def _add(self, branch: Branch, series: Series, replaced: Series | None = None) -> Series:
@@ -319,24 +344,55 @@ class Tree:
                 found += [(node.scope(), node) for node in below.copy()]
         return found
 
-    def sample(self, groups: Walk) -> list[Sample]:
-        """Read each series. This runs users' gauges, so the lock must not be held."""
-        samples = []
+    def whole(self) -> Walk:
+        """Return `walk(root)`. The same scopes each time let a reporter reuse its own work."""
+        if (groups := self._whole) is None:
+            with self._lock:
+                self._whole = groups = []  # A signal's handler may change the tree meanwhile.
+                found = self.walk(self.root)
+                self._whole = found if self._whole is groups else None
+                return found
+        return groups or self.walk(self.root)
+
+    def sample(self, groups: Walk, kinds: Container[Kind] | None = None) -> list[Sample]:
+        """Read each series. This waits for users' gauges, so the lock must not be held."""
+        samples: list[Any] = []
+        waiting = []
         for scope, branch in groups:
             for series in branch.all_series():
-                if not series.spec.reported:
+                if not series.spec.reported or (kinds and series.spec.kind not in kinds):
+                    continue
+                if series.may_block:
+                    waiting.append((len(samples), scope, cast(GaugeSeries, series)))
+                    samples.append(None)
                     continue
                 try:
-                    sample = series.sample(scope)
-                except KeyboardInterrupt:
-                    raise
-                except BaseException as error:  # A panic in a Rust extension is no Exception.
-                    name = series.spec.name
-                    self._warn(("gauge", name), "Gauge %r is left out: %r", name, error)
-                else:
-                    if sample is not None:
+                    if (sample := series.sample(scope)) is not None:
                         samples.append(sample)
-        return samples
+                except Exception as error:
+                    raise_if_from_signal(error)
+                    self._leave_out(series, error)
+        if not waiting:
+            return samples
+        outcomes = callbacks.outcomes([gauge for _, _, gauge in waiting])
+        for (index, scope, gauge), outcome in zip(waiting, outcomes, strict=True):
+            if isinstance(outcome, BaseException):
+                self._leave_out(gauge, outcome)
+                continue
+            try:
+                samples[index] = gauge.sample_of(outcome, scope)
+            except OverflowError as error:
+                self._leave_out(gauge, error)
+        return list(filter(None, samples))
+
+    def read(self) -> list[Sample]:
+        """Read all that is open or, if the tree is shared, all that its copies have."""
+        self.is_unread_copy = False
+        return self.sample(self.whole()) if self.share is None else self.share.read(self)
+
+    def _leave_out(self, series: Series, error: BaseException) -> None:
+        name = series.spec.name
+        self._warn(("gauge", name), "Gauge %r is left out: %r", name, error)
 
     # Closing
 
@@ -348,12 +404,14 @@ class Tree:
             if branch.closed:
                 return
             self._start_must_rise = True
+            self._closed_counts |= self.is_unread_copy and self._has_counts(branch)
             for _, member in self.walk(branch):
                 self._close_one(member)
             if branch is self.root:
                 branch.children = branch.held = None
             else:
                 self._unlink(branch)
+            self._whole = None
             for subscription in self._subscriptions:
                 if last and not subscription.on_register:
                     self._keep(subscription, last)
@@ -405,7 +463,8 @@ class Tree:
     def read_for(self, subscription: Subscription) -> tuple[list[list[Sample]], list[Sample]]:
         """Return the kept samples of each closed group, oldest first, and those of open groups."""
         with self._lock:  # So that each group is in exactly one of the two.
-            closed, groups = list(subscription.closed), self.walk(self.root)
+            closed, groups = list(subscription.closed), self.whole()
+        self.is_unread_copy = False
         return closed, self.sample(groups)
 
     def acknowledge(self, subscription: Subscription, groups: int) -> None:
@@ -449,11 +508,12 @@ class Tree:
     # Copies, by pickle or by fork
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_lock": None, "_subscriptions": None}
+        return {**self.__dict__, "_lock": None, "_subscriptions": None, "_whole": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._join_process()
+        self._become_a_copy()
 
     def start_again(self) -> None:
         """Make this the forked child's own tree, with every count at zero."""
@@ -464,6 +524,45 @@ class Tree:
             branch.start_time = start_time
             for member in (*branch.all_series(), *self._attached.get(branch, ())):
                 member.reset()
+        self._become_a_copy()
+
+    def wait(self, start: float, most_seconds: float, last: bool) -> None:
+        if last:
+            self._say_if_unreported()
+
+    def __del__(self) -> None:
+        if self.share is not None:
+            self.share.tree_is_gone(self)
+        else:
+            self._say_if_unreported()
+
+    def _become_a_copy(self) -> None:
+        self._whole, self._closed_counts = None, False
+        if self.share is not None:
+            self.share.counted_already = set()
+            if not self.share.join(self):
+                self.share = None
+        self.is_unread_copy = self.for_reporters and self.share is None
+        if self.is_unread_copy:
+            endings.watch(self)
+
+    def _say_if_unreported(self) -> None:
+        if self.is_unread_copy and (self._closed_counts or self._has_counts(self.root)):
+            self.is_unread_copy = False
+            _warn_of_copies(
+                "unreported",
+                "A forked or unpickled copy of a registry has ended with counts that nothing "
+                "reported. Make the registry with MetricRegistry(shared=True), or start a reporter "
+                "in each process.",
+            )
+
+    def _has_counts(self, branch: Branch) -> bool:
+        return any(
+            series.since_start()
+            for _, group in self.walk(branch)
+            for series in group.all_series()
+            if type(series) is CounterSeries and series.spec.merge
+        )
 
     def _join_process(self) -> None:
         self._lock = threading.RLock()
@@ -497,8 +596,8 @@ def _checked_path(parent: Branch, path: Path) -> Path:
 
 
 @lru_cache(maxsize=1024)  # So that the series of one name share one spec.
-def users_spec(name: str, kind: Kind, unit: str = "", help: str = "") -> Spec:
-    return Spec(_checked_text(name, "a metric's name"), kind, unit, encodable(help))
+def users_spec(name: str, kind: Kind, unit: str = "", help: str = "", across: str = "") -> Spec:
+    return Spec(_checked_text(name, "a metric's name"), kind, unit, encodable(help), across=across)
 
 
 def _after_fork() -> None:

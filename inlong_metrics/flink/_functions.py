@@ -137,7 +137,7 @@ class Hook(Stage, functions.ProcessFunction):  # type: ignore[misc]
 
     def open(self, context: Any) -> None:
         super().open(context)
-        if _foreign.in_thread_mode():
+        if not shape_of(self.function).generator:
             _foreign.call_directly(self.process_element)
 
     @cached_property

@@ -27,8 +27,8 @@ class PaimonMetrics:
         """Report the writers and buffer of this TableWrite, in place of any earlier one."""
         self._write = write
         metrics = self._metrics.below((("writeBuffer", None),))
-        metrics.gauge(catalog.WRITERS, self._writers)
-        metrics.gauge(catalog.WRITE_BUFFER, self._buffered_bytes)
+        metrics.gauge(catalog.WRITERS, self._writers, may_block=True)
+        metrics.gauge(catalog.WRITE_BUFFER, self._buffered_bytes, may_block=True)
         return write
 
     def commit(self, commit: Any, messages: Sequence[Any], *arguments: Any, **keywords: Any) -> Any:

@@ -14,7 +14,18 @@ _muted = threading.local()
 
 
 class ReportError(Exception):
-    """A failed report, in words that hold no credentials."""
+    """A failed report, in words that hold no credentials.
+
+    It is tried again after `retry_after` seconds or, with None, at the next interval.
+    """
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Dropped(ReportError):
+    """The receiver has refused a report for good, so nothing of it is to be sent again."""
 
 
 def redact(text: str) -> str:

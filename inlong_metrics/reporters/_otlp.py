@@ -1,29 +1,32 @@
 """Exports over OTLP, by HTTP/protobuf or gRPC."""
 
+import math
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.util.re import parse_env_headers
 
 from .._core import settings
 from .._core.groups import MetricRegistry
-from .._core.messages import MetricConfigError, needs_extra
+from .._core.messages import MetricConfigError, WarnOnce, bad_option, logger, needs_extra, printable
 from .._core.reading import Reading
 from .._core.settings import Duration, to_seconds
-from ._credentials import muted, split_credentials
-from ._otlp_transport import Transport
+from ._credentials import Dropped, muted, split_credentials
 from ._scheduled import ScheduledReporter
-from ._service import Keep
+from ._service import Keep, instance_of
 
 with needs_extra("otlp"):
     from ._otlp_encoding import Encoder, Sent
+    from ._otlp_transport import OverGrpc, OverHttp, Refused, Target
 
 _PREFIXES = ("OTEL_EXPORTER_OTLP_METRICS_", "OTEL_EXPORTER_OTLP_")
 _INSTANCE = "service.instance.id"
 _PROTOCOLS = ("http/protobuf", "http", "grpc")
 _TEMPORALITIES = ("cumulative", "delta", "lowmemory")
+_HISTOGRAMS = ("explicit_bucket_histogram", "base2_exponential_bucket_histogram")
+_CLOSE_SECONDS = 10
 
 
 class OtlpReporter(ScheduledReporter):
@@ -33,7 +36,7 @@ class OtlpReporter(ScheduledReporter):
         run_connector()
 
     Whatever is not given comes from the standard `OTEL_*` variables. As in the SDK, an `endpoint`
-    for HTTP includes its path.
+    for HTTP includes its path. `batch_size` is the most points in one request.
     """
 
     def __init__(
@@ -45,6 +48,8 @@ class OtlpReporter(ScheduledReporter):
         *,
         protocol: str | None = None,
         temporality: str | None = None,
+        histograms: str | None = None,
+        batch_size: int | None = None,
         headers: Mapping[str, str] | None = None,
         compression: str | None = None,
         resource: Mapping[str, str] | None = None,
@@ -54,63 +59,80 @@ class OtlpReporter(ScheduledReporter):
     ) -> None:
         grpc = _choice("protocol", protocol, "PROTOCOL", _PROTOCOLS) == "grpc"
         preference = _choice("temporality", temporality, "TEMPORALITY_PREFERENCE", _TEMPORALITIES)
+        aggregation = _choice(
+            "histograms", histograms, "DEFAULT_HISTOGRAM_AGGREGATION", _HISTOGRAMS
+        )
+        if batch_size is not None and (type(batch_size) is not int or batch_size < 1):
+            raise bad_option("batch_size", batch_size, "a whole number of 1 or more")
         if interval is None:
-            interval = _milliseconds("OTEL_METRIC_EXPORT_INTERVAL") or 60
-        seconds = to_seconds(_timeout() if timeout is None else timeout, "timeout")
-        endpoint, credentials = _endpoint(endpoint, grpc)
-        compression = _choice(
-            "compression", compression, "COMPRESSION", ("none", "gzip", "deflate")
+            interval = _seconds("OTEL_METRIC_EXPORT_INTERVAL") or 60
+        seconds = _timeout() if timeout is None else _or_no_limit(timeout, "timeout")
+        url, credentials = _endpoint(endpoint, grpc)
+        target = Target(
+            url,
+            _headers({**credentials, **(headers or {})}),
+            seconds or None,
+            _choice("compression", compression, "COMPRESSION", ("none", "gzip", "deflate")),
+            *map(_file, ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE")),
         )
-        transport = Transport(
-            grpc, endpoint, _headers({**credentials, **(headers or {})}), seconds, compression
+        given = {**OTELResourceDetector().detect().attributes, **(resource or {})}
+        attributes = Resource.create(dict(resource or {})).attributes
+
+        def make_encoder() -> Encoder:
+            # Without an instance id, two subtasks with equal labels would overwrite each other.
+            instance = given.get(_INSTANCE) or instance_of(registry) or str(uuid.uuid4())
+            delta, exponential = preference != "cumulative", aggregation != _HISTOGRAMS[0]
+            own = {**attributes, _INSTANCE: instance}
+            return Encoder(own, labels or {}, delta, exponential, batch_size or math.inf)
+
+        self._export = _Export(OverGrpc(target) if grpc else OverHttp(target), make_encoder)
+        super().__init__(
+            registry,
+            self._export,
+            interval,
+            timeout=seconds or _CLOSE_SECONDS,
+            keep=keep,
+            name=name,
         )
-        self._export = _Export(transport, resource or {}, labels or {}, preference != "cumulative")
-        super().__init__(registry, self._export, interval, timeout=seconds, keep=keep, name=name)
 
 
 class _Export:
-    _sent: Sent
-    _encoder: Encoder
-
-    def __init__(
-        self,
-        transport: Transport,
-        resource: Mapping[str, str],
-        labels: Mapping[str, str],
-        delta: bool,
-    ) -> None:
+    def __init__(self, transport: OverGrpc | OverHttp, make_encoder: Callable[[], Encoder]) -> None:
         self._transport = transport
-        self._resource = Resource.create(dict(resource)).attributes
-        self._instance_given = _INSTANCE in {
-            **OTELResourceDetector().detect().attributes,
-            **resource,
-        }
-        self._labels = labels
-        self._delta = delta
+        self._make_encoder = make_encoder
         self._disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
-        self._start_in_process()
+        self._warn = WarnOnce()
+        self._pid = os.getpid()
+        self._encoder = make_encoder()
+        self._sent: Sent = {}
 
     def report(self, reading: Reading) -> None:
         if self._disabled:
             return
         if self._pid != os.getpid():
             self._transport.forget()
-            self._start_in_process()
-        for request, sent in self._encoder.requests(reading, self._sent):
-            self._transport.send(request)
-            self._sent.update(sent)
+            self._pid, self._encoder, self._sent = os.getpid(), self._make_encoder(), {}
+        lost, why = 0, ""
+        for batch in self._encoder.batches(reading, self._sent):
+            try:
+                outcome = self._transport.send(batch.request.SerializeToString()).partial_success
+            except Refused as refusal:
+                lost, why = lost + batch.points_added, str(refusal)
+            else:
+                if outcome.rejected_data_points:
+                    lost, why = lost + outcome.rejected_data_points, outcome.error_message[:300]
+                elif outcome.error_message:
+                    self._warn(
+                        "note", "The OTLP receiver says: %s", printable(outcome.error_message)
+                    )
+            self._sent.update(batch.sent)
         if reading.closed and self._sent:
             self._sent = {k: entry for k, entry in self._sent.items() if k[0] not in reading.closed}
+        if lost:
+            raise Dropped(f"the OTLP receiver rejected points: {lost} are lost ({why})")
 
     def close(self) -> None:
         self._transport.close()
-
-    def _start_in_process(self) -> None:
-        self._pid = os.getpid()
-        self._sent = {}
-        # Without an instance id, two subtasks with equal labels would overwrite each other.
-        instance = {} if self._instance_given else {_INSTANCE: str(uuid.uuid4())}
-        self._encoder = Encoder({**self._resource, **instance}, self._labels, self._delta)
 
 
 def _variable(suffix: str) -> str:
@@ -122,34 +144,59 @@ def _variable(suffix: str) -> str:
 def _choice(argument: str, given: str | None, suffix: str, choices: tuple[str, ...]) -> str:
     if given is not None:
         return settings.choice({argument: given}, argument, choices, choices[0])
-    return settings.choice(os.environ, _variable(suffix), choices, choices[0])
+    try:
+        return settings.choice(os.environ, _variable(suffix), choices, choices[0])
+    except MetricConfigError as error:
+        _ignore(error)
+        return choices[0]
 
 
-def _milliseconds(variable: str) -> float | None:
+def _ignore(error: MetricConfigError) -> None:
+    """The specification asks for this, since other programs read the same variables."""
+    logger.warning("%s. It is ignored.", printable(str(error)))
+
+
+def _or_no_limit(duration: Duration, key: str) -> float:
+    """Return seconds, or 0 for no limit."""
+    return 0 if settings.is_zero(duration) else to_seconds(duration, key)
+
+
+def _seconds(variable: str, *, small_is_seconds: bool = False) -> float | None:
     text = os.environ.get(variable, "").strip()
-    return to_seconds(text, variable) if text else None
+    is_small = small_is_seconds and text.replace(".", "", 1).isdecimal() and float(text) < 100
+    try:
+        return _or_no_limit(float(text) if is_small else text, variable) if text else None
+    except MetricConfigError as error:
+        _ignore(error)
+        return None
 
 
 def _timeout() -> float:
-    variable = _variable("TIMEOUT")
-    text = os.environ.get(variable, "").strip()
-    if not text:
-        return _milliseconds("OTEL_METRIC_EXPORT_TIMEOUT") or 10
     # The specification says ms, and Python's SDK reads seconds; no value is sensible as both.
-    if text.replace(".", "", 1).isdecimal() and float(text) < 100:
-        return to_seconds(float(text), variable)
-    return to_seconds(text, variable)
+    given = [_seconds(_variable("TIMEOUT"), small_is_seconds=True)]
+    given.append(_seconds("OTEL_METRIC_EXPORT_TIMEOUT"))
+    return next((seconds for seconds in given if seconds is not None), 10)
 
 
-def _endpoint(given: str | None, grpc: bool) -> tuple[str | None, dict[str, str]]:
+def _file(suffix: str) -> str:
+    path = os.environ.get(variable := _variable(suffix), "").strip()
+    if path and not os.path.isfile(path):
+        raise bad_option(variable, path, "the path of a PEM file")
+    return path
+
+
+def _endpoint(given: str | None, grpc: bool) -> tuple[str, dict[str, str]]:
     key, url = "endpoint", given
     if not url:
         key = _variable("ENDPOINT")
         url = os.environ.get(key, "").strip()
         if url and not grpc and key == "OTEL_EXPORTER_OTLP_ENDPOINT":
             url = url.removesuffix("/") + "/v1/metrics"
-    if not url or (grpc and "://" not in url and "@" not in url):
-        return url or None, {}
+    if not url:
+        url = "http://localhost:4317" if grpc else "http://localhost:4318/v1/metrics"
+    elif grpc and "://" not in url and "@" not in url:
+        insecure = os.environ.get(_variable("INSECURE"), "").strip().lower() == "true"
+        url = f"{'http' if insecure else 'https'}://{url}"
     return split_credentials(url, key)
 
 

@@ -5,6 +5,7 @@ Here a group's attributes are encoded once, and points go straight into the requ
 """
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
@@ -13,6 +14,7 @@ from opentelemetry.proto.metrics.v1 import metrics_pb2
 from .._core.distribution import EMPTY, SCALE, ZERO_BUCKET, Distribution
 from .._core.reading import Kind, Reading, Sample, Scope, Spec
 from . import _naming as naming
+from ._families import BOUNDS, bucket_counts
 
 _REQUEST_BYTES = 1_000_000  # Well below gRPC's default limit of 4 MiB.
 _POINT_BYTES = 40
@@ -24,52 +26,58 @@ Sent = dict[tuple[Scope, str], tuple[int, Any]]
 
 
 class Encoder:
-    def __init__(self, resource: Mapping[str, Any], labels: Mapping[str, str], delta: bool) -> None:
+    def __init__(
+        self,
+        resource: Mapping[str, Any],
+        labels: Mapping[str, str],
+        delta: bool,
+        exponential: bool,
+        most_points: float,
+    ) -> None:
+        self._exponential = exponential
+        self._most_points = most_points
         self._resource = resource
         self._delta = delta
         self._temporality = metrics_pb2.AggregationTemporality.Value(
             "AGGREGATION_TEMPORALITY_" + ("DELTA" if delta else "CUMULATIVE")
         )
         self._names = naming.SeriesNames(
-            lambda scope: naming.dotted(scope, labels), _encoded_attributes
+            lambda scope: naming.dotted(scope, labels), partial(_encoded_attributes, exponential)
         )
 
-    def requests(self, reading: Reading, sent: Sent) -> Iterator[tuple[Any, Sent]]:
-        """Yield requests, each with what to add to `sent` once it has been delivered."""
+    def batches(self, reading: Reading, sent: Sent) -> Iterator["Batch"]:
         now = int(reading.time * 1e9)
-        batch = _Batch(self._resource, self._temporality)
-        for sample, prefix, (number_attributes, histogram_attributes) in self._names.of(
-            reading.samples
-        ):
+        batch = Batch(self._resource, self._temporality)
+        field = "exponential_histogram" if self._exponential else "histogram"
+        for sample, prefix, (attributes, histogram_attributes) in self._names.of(reading.samples):
             spec, scope, value, count, histogram = sample
-            start = int(scope.start_time * 1e9)
-            if histogram is not None:
-                start, added = self._since_sent(sample, histogram.lifetime, start, now, sent, batch)
-                point = batch.points(prefix, spec, "exponential_histogram").add()
-                point.MergeFromString(histogram_attributes)
-                point.start_time_unix_nano, point.time_unix_nano = start, max(start, now)
-                batch.size += _fill_histogram(point, added)
-            elif spec.kind is Kind.COUNTER:
-                start, count = self._since_sent(sample, count, start, now, sent, batch)
-                _add_number(batch.points(prefix, spec, "sum"), number_attributes, start, now, count)
-                if naming.shows_exact(spec, scope):
-                    _add_number(
-                        batch.points(prefix, spec, "gauge"), number_attributes, 0, now, value
+            start, is_counter = int(scope.start_time * 1e9), spec.kind is Kind.COUNTER
+            for exact in (
+                (False, True) if is_counter and naming.shows_exact(spec, scope) else (False,)
+            ):
+                if batch.size > _REQUEST_BYTES or batch.points_added >= self._most_points:
+                    yield batch
+                    batch = Batch(self._resource, self._temporality)
+                batch.size += _POINT_BYTES + len(attributes)
+                if histogram is not None:
+                    start, added = self._since_sent(
+                        sample, histogram.lifetime, start, now, sent, batch
                     )
-                    batch.size += _POINT_BYTES + len(number_attributes)
-            else:
-                _add_number(
-                    batch.points(prefix, spec, "gauge"), number_attributes, start, now, value
-                )
-            batch.size += _POINT_BYTES + len(number_attributes)
-            if batch.size > _REQUEST_BYTES:
-                yield batch.request, batch.sent
-                batch = _Batch(self._resource, self._temporality)
+                    point = batch.points(prefix, spec, field).add()
+                    point.MergeFromString(histogram_attributes)
+                    point.start_time_unix_nano, point.time_unix_nano = start, max(start, now)
+                    batch.size += _fill_histogram(point, added, self._exponential)
+                elif is_counter and not exact:
+                    start, count = self._since_sent(sample, count, start, now, sent, batch)
+                    _add_number(batch.points(prefix, spec, "sum"), attributes, start, now, count)
+                else:
+                    points = batch.points(prefix, spec, "gauge")
+                    _add_number(points, attributes, 0 if exact else start, now, value)
         if batch.size:
-            yield batch.request, batch.sent
+            yield batch
 
     def _since_sent(
-        self, sample: Sample, total: Any, start: int, now: int, sent: Sent, batch: "_Batch"
+        self, sample: Sample, total: Any, start: int, now: int, sent: Sent, batch: "Batch"
     ) -> tuple[int, Any]:
         if not self._delta:
             return start, total
@@ -82,10 +90,12 @@ class Encoder:
         return start, max(0, total - earlier)
 
 
-class _Batch:
+class Batch:
+    """One request, and what to add to `sent` once it has been delivered."""
+
     def __init__(self, resource: Mapping[str, Any], temporality: int) -> None:
         self.request: Any = ExportMetricsServiceRequest()
-        self.size = 0
+        self.size = self.points_added = 0
         self.sent: Sent = {}
         self._temporality = temporality
         self._points: dict[tuple[str, object, str], Any] = {}
@@ -95,6 +105,8 @@ class _Batch:
         self._scope.scope.name = "inlong_metrics"
 
     def points(self, prefix: str, spec: Spec, field: str) -> Any:
+        """Return the list to which the caller adds one point."""
+        self.points_added += 1
         key = (prefix, spec[:4], field)
         points = self._points.get(key)
         if points is None:
@@ -123,10 +135,16 @@ def _add_number(points: Any, attributes: bytes, start: int, now: int, value: flo
         point.as_int = int(value)
 
 
-def _fill_histogram(point: Any, distribution: Distribution) -> int:
+def _fill_histogram(point: Any, distribution: Distribution, exponential: bool) -> int:
     """Return about how many bytes were added."""
-    buckets = dict(distribution.buckets)
     point.count, point.sum = distribution.size, distribution.total
+    if distribution.size:
+        point.min, point.max = distribution.quantile(0), distribution.quantile(1)
+    if not exponential:
+        point.explicit_bounds.extend(BOUNDS)
+        point.bucket_counts.extend(bucket_counts(distribution))
+        return 16 * len(BOUNDS)
+    buckets = dict(distribution.buckets)
     point.zero_count = buckets.pop(ZERO_BUCKET, 0)
     point.scale = SCALE
     if not buckets:
@@ -155,7 +173,10 @@ def _add_attributes(message: Any, attributes: Mapping[str, Any]) -> Any:
     return message
 
 
-def _encoded_attributes(labels: Mapping[str, str]) -> tuple[bytes, bytes]:
+def _encoded_attributes(exponential: bool, labels: Mapping[str, str]) -> tuple[bytes, bytes]:
     number = _add_attributes(metrics_pb2.NumberDataPoint(), labels)
-    histogram = metrics_pb2.ExponentialHistogramDataPoint(attributes=number.attributes)
+    kind = (
+        metrics_pb2.ExponentialHistogramDataPoint if exponential else metrics_pb2.HistogramDataPoint
+    )
+    histogram = kind(attributes=number.attributes)
     return number.SerializeToString(), histogram.SerializeToString()

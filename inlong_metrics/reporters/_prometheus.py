@@ -6,20 +6,22 @@ import re
 import socket
 import socketserver
 import threading
-from collections.abc import Iterable, Mapping
+import zlib
+from collections.abc import Mapping
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
 from typing import Any
-
-from prometheus_client import CollectorRegistry, MetricsHandler
-from prometheus_client.metrics_core import Metric
+from urllib.parse import parse_qs, urlsplit
 
 from .._core.groups import MetricRegistry
 from .._core.messages import bad_option
 from .._core.settings import Duration
-from ._prometheus_collector import PrometheusCollector
-from ._service import Keep, Service
+from ._families import Families
+from ._page import CONTENT_TYPE, Page
+from ._service import Keep, Service, select
 
 _POLL_SECONDS = 0.2
+_GZIP = 31
 MAX_CONNECTIONS = 128
 
 
@@ -48,7 +50,7 @@ class PrometheusReporter(Service):
         super().__init__(registry, name, timeout, keep)
         self.host = host
         self._ports = parse_ports(port)
-        self._collector = PrometheusCollector(registry, naming, labels=labels, keep=keep)
+        self._page = Page(Families(naming, labels))
         self._port: int | None = None
 
     @property
@@ -59,28 +61,30 @@ class PrometheusReporter(Service):
         return self._port
 
     def _start(self) -> "Server":
-        health, collector, seconds = self._health, self._collector, self.timeout
+        read_page, seconds = self._read_page, self.timeout
 
-        class Guarded:
-            def collect(self) -> Iterable[Metric]:
-                with health.reporting():
-                    return collector.collect()
-                raise _Unreadable
-
-        class Handler(MetricsHandler):
-            registry = CollectorRegistry()
+        class Handler(BaseHTTPRequestHandler):
             timeout = seconds
 
             def do_GET(self) -> None:
-                try:
-                    super().do_GET()
-                except _Unreadable:
+                names = parse_qs(urlsplit(self.path).query).get("name[]")
+                if (page := read_page(names)) is None:
+                    # An empty page would pass for a healthy target that has no series.
                     self.send_error(500)
+                    return
+                self.send_response(200)
+                self.send_header("Content-Type", CONTENT_TYPE)
+                if "gzip" in self.headers.get("Accept-Encoding", ""):
+                    self.send_header("Content-Encoding", "gzip")
+                    packer = zlib.compressobj(1, wbits=_GZIP)
+                    page = packer.compress(page) + packer.flush()
+                self.send_header("Content-Length", str(len(page)))
+                self.end_headers()
+                self.wfile.write(page)
 
             def log_message(self, format: str, *args: Any) -> None:
                 pass
 
-        Handler.registry.register(Guarded())
         server = Server.bind_first_free(self.host, self._ports, Handler)
         self._port = server.server_address[1]
         name = f"inlong-metrics-{self.name}"
@@ -89,9 +93,10 @@ class PrometheusReporter(Service):
         ).start()
         return server
 
-
-class _Unreadable(Exception):
-    """An empty page would pass for a healthy target that has no series."""
+    def _read_page(self, names: list[str] | None) -> bytes | None:
+        with self._health.reporting():
+            return self._page.of(select(self._registry.read(), self._keep).samples, names)
+        return None
 
 
 def parse_ports(port: int | str) -> list[range]:
@@ -148,11 +153,12 @@ class Server(socketserver.ThreadingTCPServer):
         super().server_close()
         self._cut_off(list(self._connections))
 
-    def ask_to_stop(self) -> None:
-        self.shutdown()
-        self.server_close()
+    def ask_to_send(self, deadline: float, last: bool) -> None:
+        if last:
+            self.shutdown()
+            self.server_close()
 
-    def await_stop(self, seconds: float) -> None:
+    def await_sent(self, deadline: float, last: bool) -> None:
         """Nothing is left to send: Prometheus pulls."""
 
     def leave_to_parent(self) -> None:

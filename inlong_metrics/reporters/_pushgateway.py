@@ -1,24 +1,26 @@
 """Pushes to a Prometheus Pushgateway, for jobs that end before a scrape."""
 
+import base64
 import os
 import socket
 import time
-from collections.abc import Callable, Mapping, Sequence
-from types import SimpleNamespace
-from typing import Any
-
-from prometheus_client import delete_from_gateway, push_to_gateway
-from prometheus_client.exposition import default_handler
+from collections.abc import Mapping
+from urllib.parse import quote, urlsplit
 
 from .._core.groups import MetricRegistry
+from .._core.merging import Key, added, is_total, key_of
 from .._core.messages import bad_option
-from .._core.reading import Reading, Sample
+from .._core.reading import Kind, Reading, Sample
 from .._core.settings import Duration, to_seconds
-from ._credentials import basic_header, split_credentials
-from ._prometheus_collector import PrometheusCollector
+from ._credentials import ReportError, basic_header, split_credentials
+from ._families import Families, label_name
+from ._http import Client
+from ._page import CONTENT_TYPE, Page
 from ._scheduled import ScheduledReporter
-from ._service import Keep
+from ._service import Keep, instance_of
 
+THIS_PROCESS = "<this process>"
+"""As a value of the grouping key, it is replaced at each push. A forked child has its own."""
 _CLOSED_GROUPS_STAY_SECONDS = 300
 
 
@@ -51,72 +53,109 @@ class PushgatewayReporter(ScheduledReporter):
         if not job:
             raise bad_option("job", job, "a name")
         url, headers = split_credentials(url if "://" in url else f"http://{url}", "url")
+        given = {"instance": THIS_PROCESS} if grouping_key is None else grouping_key
+        key = {label_name(label): str(value) for label, value in sorted(given.items())}
+        if "job" in key or len(key) < len(given):
+            raise bad_option("grouping_key", list(given), "distinct label names other than 'job'")
         pusher = _Pusher(
-            PrometheusCollector(registry, naming, labels=labels),
-            {"gateway": url, "job": job, "timeout": to_seconds(timeout, "timeout")},
-            grouping_key,
+            registry,
+            # The gateway sets these labels itself, and refuses series that then look alike.
+            Page(Families(naming, labels, ["job", *key])),
+            Client(to_seconds(timeout, "timeout")),
+            url,
+            {"job": job, **key},
             basic_header(*auth) if auth else headers,
             delete_on_close,
-            registry.max_series,
         )
         super().__init__(registry, pusher, interval, timeout=timeout, keep=keep, name=name)
 
 
-def this_instance() -> dict[str, str]:
-    return {"instance": f"{socket.gethostname()}:{os.getpid()}"}
-
-
 class _Pusher:
+    takes_all_lives = True
+
     def __init__(
         self,
-        collector: PrometheusCollector,
-        target: dict[str, Any],
-        grouping_key: Mapping[str, str] | None,
-        headers: Mapping[str, str],
+        registry: MetricRegistry,
+        page: Page,
+        client: Client,
+        url: str,
+        key: Mapping[str, str],
+        secrets: Mapping[str, str],
         delete_on_close: bool,
-        max_series: int,
     ) -> None:
-        self._collector = collector
-        self._target = target
-        self._grouping_key = grouping_key
-        self._headers = headers
+        self._registry = registry
+        self._page = page
+        self._client = client
+        self._url = urlsplit(url)
+        self._key = key
+        self._secrets = secrets
         self._delete_on_close = delete_on_close
-        self._max_series = max_series
-        self._closed: dict[tuple[object, str], tuple[float, Sample]] = {}
+        self._closed: dict[Key, tuple[float, Sample]] = {}
         self._pid = os.getpid()
 
     def report(self, reading: Reading) -> None:
-        samples = self._with_recently_closed(reading)
-        families = self._collector.families(reading._replace(samples=samples))
-        source: Any = SimpleNamespace(collect=lambda: families)
-        push_to_gateway(registry=source, **self._arguments())
+        """Closed groups stay a while, or the next push would erase them before any scrape.
 
-    def close(self) -> None:
-        if self._delete_on_close:
-            delete_from_gateway(**self._arguments())
-
-    def _with_recently_closed(self, reading: Reading) -> tuple[Sample, ...]:
-        """Without this, the next push would erase last values before Prometheus had seen them."""
+        A group that is opened again goes on from them, as Prometheus may never have seen it at 0.
+        """
         if self._pid != os.getpid():
             self._closed, self._pid = {}, os.getpid()
         if not self._closed and not reading.closed:
-            return reading.samples
-        now = time.monotonic()
-        present = {sample.scope[:2] for sample in reading.samples}
-        kept = [
-            (key, entry)
-            for key, entry in self._closed.items()
-            if key[0] not in present and now - entry[0] < _CLOSED_GROUPS_STAY_SECONDS
-        ][-self._max_series :]
-        self._closed = dict(kept)
+            self._send("PUT", self._page.of(reading.samples))
+            return
+        now, closed, live = time.monotonic(), dict(self._closed), {}
         for sample in reading.samples:
+            earlier = closed.get(key := key_of(sample))
+            total = sample if earlier is None else _continued(earlier[1], sample)
             if sample.scope in reading.closed:
-                self._closed[sample.scope[:2], sample.spec.name] = (now, sample)
-        return (*(sample for _, (_, sample) in kept), *reading.samples)
+                closed[key] = (now, total)
+            else:
+                live[key] = total
+                if earlier is not None:
+                    closed[key] = (now, earlier[1])
+        kept = [item for item in closed.items() if now - item[1][0] < _CLOSED_GROUPS_STAY_SECONDS]
+        closed = dict(kept[-self._registry.max_series :])
+        samples = {key: sample for key, (_, sample) in closed.items()} | live
+        self._send("PUT", self._page.of(_one_scope_for_each_group(samples)))
+        self._closed = closed
 
-    def _arguments(self) -> dict[str, Any]:
-        key = this_instance() if self._grouping_key is None else dict(self._grouping_key)
-        return {**self._target, "grouping_key": key, "handler": self._request}
+    def close(self) -> None:
+        if self._delete_on_close:
+            self._send("DELETE", b"")
 
-    def _request(self, *, headers: Sequence[tuple[str, str]], **rest: Any) -> Callable[[], None]:
-        return default_handler(headers=[*headers, *self._headers.items()], **rest)
+    def _send(self, method: str, body: bytes) -> None:
+        process = f"{socket.gethostname()}:{instance_of(self._registry) or os.getpid()}"
+        steps = [_step(k, process if v == THIS_PROCESS else v) for k, v in self._key.items()]
+        path = "/".join([self._url.path.rstrip("/"), "metrics", *steps])
+        url, headers = self._url._replace(path=path).geturl(), {"Content-Type": CONTENT_TYPE}
+        answer = self._client.send(method, url, body, headers, self._secrets)
+        if answer.status >= 300:
+            why = answer.body.decode(errors="replace").strip()[:300] * (answer.status == 400)
+            message = f"the Pushgateway answered HTTP {answer.status} {why}"
+            # A push replaces the one before, so to repeat it is always safe.
+            raise ReportError(
+                message.strip(), answer.retry_after or (0.0 if answer.status >= 429 else None)
+            )
+
+
+def _continued(earlier: Sample, later: Sample) -> Sample:
+    if not is_total(later):
+        return later
+    total = added(earlier, later)
+    # Restored state has the earlier counts in it already.
+    is_own_total = later.spec.kind is Kind.METER or later.value != later.since_start
+    return total._replace(value=later.value) if is_own_total else total
+
+
+def _one_scope_for_each_group(samples: dict[Key, Sample]) -> list[Sample]:
+    groups: dict[object, list[Sample]] = {}
+    for key, sample in samples.items():
+        group = groups.setdefault(key[:2], [])
+        group.append(sample._replace(scope=group[0].scope) if group else sample)
+    return [sample for group in groups.values() for sample in group]
+
+
+def _step(label: str, value: str) -> str:
+    if value and "/" not in value and value.strip("."):
+        return f"{label}/{quote(value, safe='')}"
+    return f"{label}@base64/{base64.urlsafe_b64encode(value.encode()).decode() or '='}"

@@ -1,6 +1,5 @@
 """What every running reporter does: start, close, survive fork and exit, and watch itself."""
 
-import atexit
 import itertools
 import threading
 import time
@@ -9,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol, TypeVar
 
+from .._core import endings
 from .._core.clock import in_forked_child
 from .._core.groups import MetricRegistry
 from .._core.messages import WarnOnce
@@ -26,12 +26,20 @@ def select(reading: Reading, keep: Keep) -> Reading:
     return reading._replace(samples=tuple(filter(keep, reading.samples))) if keep else reading
 
 
+def instance_of(registry: MetricRegistry) -> str | None:
+    """Processes that share a registry all send the same totals, and so are one instance."""
+    share = registry.branch.tree.share
+    return None if share is None else share.id
+
+
 class Work(Protocol):
     """The thread or server of a reporter that has been started."""
 
-    def ask_to_stop(self) -> None: ...
+    def ask_to_send(self, deadline: float, last: bool) -> None:
+        """Begin a report at once. After the `last` one, stop."""
 
-    def await_stop(self, seconds: float) -> None: ...
+    def await_sent(self, deadline: float, last: bool) -> None:
+        """The deadline is on the monotonic clock."""
 
     def leave_to_parent(self) -> None:
         """In a forked child: let go of the parent's sockets, without disturbing them."""
@@ -136,21 +144,46 @@ class _Run(NamedTuple):
     health: Health
 
 
+class _Sending:
+    """Reporters that send side by side, so that a stalled one does not use up another's time."""
+
+    def __init__(self, deadlines: dict[Service, float], last: bool) -> None:
+        self._last = last
+        with _starting:
+            take = _running.pop if last else _running.get
+            self._runs = [
+                (run, run.health.group, deadline)
+                for service, deadline in deadlines.items()
+                if (run := take(service, None))
+            ]
+        for run, _, deadline in self._runs:
+            run.work.ask_to_send(deadline, last)
+        _under_way[self] = None
+
+    def wait(self, latest: float = float("inf")) -> None:
+        for run, _, deadline in self._runs:
+            run.work.await_sent(min(deadline, latest), self._last)
+        _under_way.pop(self, None)
+        for _, group, _ in self._runs if self._last else ():
+            group.close()
+
+
 def close_all(services: Iterable[Service], seconds: float | None = None) -> None:
-    """Close side by side, so that a stalled reporter does not use up another's time."""
     start = time.monotonic()
-    with _starting:
-        runs = [
-            (run, run.health.group, start + (seconds or service.timeout))
-            for service in services
-            if (run := _running.pop(service, None))
-        ]
-    for run, _, _ in runs:
-        run.work.ask_to_stop()
-    for run, _, deadline in runs:
-        run.work.await_stop(max(0.0, deadline - time.monotonic()))
-    for _, group, _ in runs:
-        group.close()
+    _Sending({service: start + (seconds or service.timeout) for service in services}, True).wait()
+
+
+class _AtTheEnd(endings.Ending):
+    order = 1
+
+    def hurry(self, start: float, most_seconds: float, last: bool) -> None:
+        deadlines = {each: start + min(each.timeout, most_seconds) for each in list(_running)}
+        _Sending(deadlines, last)
+
+    def wait(self, start: float, most_seconds: float, last: bool) -> None:
+        # A signal may have come in the middle of a `close`, or of the exit.
+        for sending in list(_under_way):
+            sending.wait(start + most_seconds)
 
 
 def _after_fork() -> None:
@@ -160,9 +193,12 @@ def _after_fork() -> None:
         work.leave_to_parent()
         health.group.close()
     _running.clear()
+    _under_way.clear()
 
 
 _starting = threading.RLock()
 _running: dict[Service, _Run] = {}
-atexit.register(lambda: close_all(list(_running)))
+_under_way: dict[_Sending, None] = {}
+_at_the_end = _AtTheEnd()
+endings.watch(_at_the_end)
 in_forked_child(_after_fork)

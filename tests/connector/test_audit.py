@@ -1,4 +1,7 @@
 import gc
+import random
+import sys
+import threading
 import time
 from collections import Counter
 
@@ -11,6 +14,7 @@ from inlong_metrics import (
     AuditRow,
     CdcExactlyMetric,
     ManualClock,
+    MetricConfigError,
     MetricOption,
     MetricRegistry,
     MetricState,
@@ -19,8 +23,9 @@ from inlong_metrics import (
     SourceExactlyMetric,
 )
 from inlong_metrics._connector.audit import ledger, wire
+from inlong_metrics._connector.parts import audit
 from tests.support.audit_server import FAULTS, AuditServer
-from tests.support.helpers import eventually, free_port, option
+from tests.support.helpers import eventually, free_port, in_threads, option, run_script
 
 NOW = 1_700_000_000_000
 MINUTE = NOW // 60_000 * 60_000
@@ -113,7 +118,7 @@ def test_wrappers_are_audited(server):
 
 
 def test_long_and_odd_ids_stay_whole_and_within_the_frame_limit(server, registry):
-    group, stream = "a:b" + "订" * 250, "😀" * 255
+    group, stream = "a:b" + "订" * 97, "😀" * 100
     keys = {"inlong.metric.labels": f"groupId={group}&streamId={stream}"}
     parsed = MetricOption.from_options(keys | {"metrics.audit.proxy.hosts": server.address})
     with SourceExactlyMetric(parsed, registry) as source:
@@ -172,7 +177,7 @@ def test_a_stalled_proxy_holds_up_neither_checkpoints_nor_close(server, caplog):
         source.notify_checkpoint_complete(checkpoint_id)
     source.close()
     assert time.monotonic() - start < 2.5
-    assert "50 rows undelivered" in caplog.text
+    assert "the counts of 50 records are undelivered" in caplog.text
     server.behaviour = "ok"
     audited(server, state=source.state()).close()
     assert server.count() == 50
@@ -180,6 +185,7 @@ def test_a_stalled_proxy_holds_up_neither_checkpoints_nor_close(server, caplog):
 
 def test_past_the_cap_the_oldest_rows_go(server, caplog, monkeypatch):
     monkeypatch.setattr(ledger, "MAX_BACKLOG_ROWS", 10)
+    monkeypatch.setattr(audit, "MAX_BACKLOG_ROWS", 10)
     source = audited(server)
     for minute in range(25):
         source.output_metrics(1, 1, T0 + 60_000 * minute)
@@ -205,6 +211,122 @@ def test_rows_too_old_for_the_proxy_are_counted(server, caplog):
         source.commit_audit()
     assert (source.values()["auditRowsTooOld"], source.values()["auditRowsSent"]) == (1, 2)
     assert "7 or more days" in caplog.text
+
+
+def test_a_backfill_loses_nothing_that_inlong_would_accept(server):
+    chance = random.Random(1)
+    times = [NOW - chance.randrange(365 * 86_400_000) for _ in range(300_000)]
+    with audited(server) as source:
+        for data_time in times:
+            source.output_metrics(1, 1, data_time)
+        source.commit_audit()
+    first = MINUTE - 7 * 86_400_000 + 60_000
+    assert {m: n for m, n in server.totals().items() if m >= first} == Counter(
+        each // 60_000 * 60_000 for each in times if each >= first
+    )
+    assert source.values()["auditRowsDropped"] == 0
+
+
+def test_counts_are_sent_even_if_no_thread_can_start(server, monkeypatch):
+    source, start = audited(server), threading.Thread.start
+
+    def refuse_ours(thread):
+        if thread.name.startswith("inlong"):
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", refuse_ours)
+    source.output_metrics(3, 1)
+    source.commit_audit()
+    assert (source.flush_audit(), server.count()) == (True, 3)
+
+
+def test_interrupts_during_commit_flush_and_close_lose_nothing(server):
+    done = run_script(f"""
+        import random, signal
+        from inlong_metrics import *
+        keys = {{"inlong.metric.labels": "groupId=g&streamId=s", "metrics.audit.proxy.hosts": "{server.address}"}}
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        chance, interrupts = random.Random(1), 0
+        for _ in range(30):
+            source = SourceExactlyMetric(MetricOption.from_options(keys), MetricRegistry())
+            for call in [source.commit_audit, source.flush_audit] * 5 + [source.commit_audit, source.close]:
+                if call == source.commit_audit:
+                    source.output_metrics(1, 1)
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 5e-4))
+                    call()
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+                except KeyboardInterrupt:
+                    interrupts += 1
+                    call()
+        print(interrupts)
+    """)
+    assert int(done.stdout) > 20
+    assert server.count() == 180
+
+
+def test_a_commit_from_atexit_is_delivered(server):
+    for before, after in (("atexit.register(end)", ""), ("", "atexit.register(end)")):
+        done = run_script(f"""
+            import atexit
+            def end():
+                source.commit_audit()
+                print(source.flush_audit())
+            {before}
+            from inlong_metrics import *
+            keys = {{"inlong.metric.labels": "groupId=g&streamId=s", "metrics.audit.proxy.hosts": "{server.address}"}}
+            source = SourceExactlyMetric(MetricOption.from_options(keys), MetricRegistry())
+            source.output_metrics(3, 1)
+            {after}
+        """)
+        assert done.stdout == "True\n"
+    assert server.count() == 6
+
+
+def test_counts_that_were_never_committed_are_logged(server, caplog):
+    with audited(server) as source:
+        source.output_metrics(3, 1)
+    assert "the counts of 3 records are lost" in caplog.text
+
+
+def test_counts_are_exact_under_a_line_tracer(server):
+    source, interval = audited(server), sys.getswitchinterval()
+
+    def trace(*_):
+        return trace
+
+    def work():
+        sys.settrace(trace)
+        for number in range(3000):
+            source.output_metrics(1, 1, T0 + number % 3 * 60_000)
+            if number % 100 == 0:
+                source.commit_audit()
+
+    sys.setswitchinterval(1e-5)
+    try:
+        in_threads(4, work)
+    finally:
+        sys.setswitchinterval(interval)
+    source.commit_audit()
+    source.close()
+    assert server.count() == 12_000
+
+
+def test_threads_that_have_ended_leave_their_counts_and_nothing_else(server):
+    source = audited(server)
+    for _ in range(2000):
+        in_threads(1, lambda: source.output_metrics(1, 1, T0))
+    assert len(list(source.node.traffic.channel.minutes.parts())) < 200
+    source.commit_audit()
+    source.close()
+    assert server.count() == 2000
+
+
+def test_an_id_too_long_for_inlongs_store_is_refused(server):
+    keys = {"inlong.metric.labels": f"groupId={'g' * 101}&streamId=s"}
+    with pytest.raises(MetricConfigError, match="groupId of at most 100 characters"):
+        MetricOption.from_options(keys | {"metrics.audit.proxy.hosts": server.address})
 
 
 EVENTS = st.lists(

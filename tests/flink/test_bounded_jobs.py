@@ -155,9 +155,9 @@ def callers(_):
     return " ".join(frame.function for frame in inspect.stack(0))
 
 
-def test_in_thread_mode_nothing_stands_between_a_record_and_its_stage():
-    env = jobs.environment(jobs.settings("thread", 1))
+def test_none_of_pyflinks_generators_stands_between_a_record_and_its_stage(mode):
+    env = jobs.environment(jobs.settings(mode, 1))
     lines = env.from_collection(["a line"], Types.STRING())
     (stack,) = flink.deserialize(lines, callers, labels("in")).execute_and_collect()
-    assert stack.split()[:3] == ["callers", "reading", "process_element"]
-    assert "process_element_func" not in stack
+    assert stack.split()[:2] == ["callers", "reading"]
+    assert {"process_element_func", "wrapped_func"}.isdisjoint(stack.split())

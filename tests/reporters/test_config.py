@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 
 import pytest
@@ -101,8 +102,9 @@ def test_every_class_of_flinks(registry):
 @pytest.mark.parametrize(
     ("settings", "key"),
     [
-        ({"factory.class": "com.example.Slf4jReporter"}, "factory.class"),
-        ({"interval": "5 s"}, "factory.class"),
+        ({"factory.class": PROMETHEUS.replace("sReporter", "sReportr")}, "factory.class"),
+        ({"factory.clas": SLF4J}, "factory.clas"),
+        ({"class": OTEL, "batch.size": "many"}, r"batch\.size"),
         ({"class": SLF4J, "interval": "2 mins"}, "interval"),
         ({"class": SLF4J, "intervall": "2 s"}, "intervall"),
         ({"class": SLF4J, "filter.excludes": "*:*:countr"}, "filter.excludes"),
@@ -117,6 +119,69 @@ def test_a_bad_setting_names_itself_and_nothing_starts(registry, caplog, setting
         start_reporters(registry, config)
     assert not registry.read().samples
     assert not caplog.records
+
+
+def test_what_only_the_jvm_can_use_is_passed_over_in_one_line(registry, caplog):
+    with HttpReceiver() as receiver:
+        config = {
+            **section("p", factory_class=PROMETHEUS, port=0, allowList="num"),
+            **section(
+                "jmx", factory_class="org.apache.flink.metrics.jmx.JMXReporterFactory", port=1
+            ),
+            **section(
+                "dog",
+                factory_class="org.apache.flink.metrics.datadog.DatadogHttpReporterFactory",
+                apikey="hunter2",
+            ),
+            **section("own", factory_class="com.example.Slf4jReporter"),
+            **section(
+                "o",
+                factory_class=OTEL,
+                exporter_endpoint=receiver.url,
+                exporter_protocol="HTTP",
+                exporter_timeout=0,
+                batch_size=2,
+            ),
+            "metrics.reporter.o.export-completion-timeout-millis": 5,
+        }
+        with start_reporters(registry, config) as started:
+            assert list(started) == ["p", "o"]
+    (line,) = caplog.messages
+    assert line.endswith(
+        "p.allowList, jmx (JMXReporter), dog (DatadogHttpReporter), own (Slf4jReporter), "
+        "o.export-completion-timeout-millis"
+    )
+    assert len(receiver.bodies) > 1
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "metrics.reporter.p.scope.variables.additional.env: prod 1\n",
+        'metrics.reporter.p.scope.variables.additional: "{env: prod 1}"\n',
+        "metrics.reporter.p.scope.variables.additional: env:prod\n  1\n",
+        "metrics:\n  reporter.p.scope.variables.additional:\n    env: prod 1\n",
+    ],
+)
+def test_labels_as_flink_2_reads_them_and_from_the_newer_file(registry, tmp_path, lines):
+    (tmp_path / "flink-conf.yaml").write_text(TWO_LINES)
+    (tmp_path / "config.yaml").write_text(
+        f"metrics.reporter.p.factory.class: {PROMETHEUS}\nmetrics.reporter.p.port: 0\n{lines}"
+    )
+    registry.counter("c").inc()
+    with start_reporters(registry, tmp_path) as started:
+        assert total(scrape(started["p"].port), "inlong_c_total", env="prod 1") == 1
+
+
+def test_a_random_job_name_keeps_processes_apart_under_one_instance(registry):
+    with HttpReceiver() as gateway:
+        config = section(
+            "g", factory_class=PUSHGATEWAY, hostUrl=gateway.url, groupingKey="instance=a"
+        )
+        start_reporters(registry, config).close()
+    assert gateway.paths == [
+        f"/metrics/job/inlong/instance/a/process/{socket.gethostname()}%3A{os.getpid()}"
+    ]
 
 
 def test_a_busy_port_stops_those_that_had_started(registry):

@@ -190,14 +190,14 @@ def test_close_sends_the_last_values_of_open_and_closed_nodes(backend, registry,
 
 
 @among(REMOTE)
-@pytest.mark.parametrize("status", [429, 500])
+@pytest.mark.parametrize("status", [429, 503])
 def test_totals_are_right_once_a_refusing_receiver_is_back(
     backend, registry, source, caplog, status
 ):
     with backend.make(registry, timeout=0.5) as reporter:
         source.output_metrics(1, 1)
         shows(backend, 1)
-        backend.receiver.status = status
+        backend.receiver.retry_delay, backend.receiver.status = 0, status
         source.output_metrics(2, 1)
         with SourceExactlyMetric(option("brief"), registry) as brief:
             brief.output_metrics(9, 1)
@@ -207,6 +207,24 @@ def test_totals_are_right_once_a_refusing_receiver_is_back(
         shows(backend, 7)
     assert (backend.value("numRecordsIn"), backend.value("numRecordsIn", "brief")) == (7, 9)
     assert len(caplog.records) == 1
+
+
+@among(REMOTE)
+def test_close_tries_again_within_its_timeout(backend, registry, source, caplog):
+    with backend.make(registry, interval=3600):
+        source.output_metrics(4, 1)
+        backend.receiver.next_statuses += [503, 503]
+    assert (backend.value("numRecordsIn"), caplog.text) == (4, "")
+
+
+@among(REMOTE)
+def test_what_close_cannot_deliver_is_logged_with_its_amount(backend, registry, source, caplog):
+    with backend.make(registry, timeout=0.3):
+        source.output_metrics(4, 0)
+        shows(backend, 4)
+        backend.receiver.status = 503
+        source.output_metrics(3, 0)
+    assert "they are lost. Counted since its last whole delivery: numRecordsIn +3." in caplog.text
 
 
 @pytest.mark.parametrize("kind", REMOTE)

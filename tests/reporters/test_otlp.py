@@ -1,10 +1,16 @@
+import re
+
 import pytest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
+    ExportMetricsServiceResponse,
+)
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from inlong_metrics import MetricConfigError, MetricState, SourceExactlyMetric
+from inlong_metrics import MetricConfigError, MetricRegistry, MetricState, SourceExactlyMetric
 from inlong_metrics.reporters import OtlpReporter, attach_meter_provider
 from tests.support.helpers import NODE, eventually, option
+from tests.support.prometheus import prometheus
 from tests.support.receivers import GrpcReceiver, HttpReceiver, attributes
 
 START = 1_700_000_000 * 10**9
@@ -47,8 +53,10 @@ def test_payload(registry, clock, source, receiver):
     (depth,) = receiver.points("inlong.topic.depth")
     assert (depth.as_double, attributes(depth)["topic"]) == (2.0**70, "a.订")
     (times,) = receiver.points("inlong.deserializeTime")
-    assert (times.count, times.zero_count, times.scale) == (4, 1, 2)
-    assert (times.positive.offset, list(times.positive.bucket_counts)) == (-1, [1, 1, 1])
+    assert (times.count, times.min, times.max) == (4, 0, 1.3)
+    buckets = zip(times.explicit_bounds, times.bucket_counts, strict=False)
+    assert {bound: count for bound, count in buckets if count} == {2**-10: 1, 1: 1, 2: 2}
+    assert len(times.bucket_counts) == len(times.explicit_bounds) + 1
     assert times.sum == pytest.approx(3.4)
     resource = attributes(receiver.requests()[0].resource_metrics[0].resource)
     assert resource["service.name"] == "etl"
@@ -56,8 +64,8 @@ def test_payload(registry, clock, source, receiver):
 
 
 def test_delta_points_join_up_and_leave_restored_totals_out(registry, clock, source, receiver):
-    reporter = exporter(registry, receiver, temporality="delta")
-    for rows, status in ((2, 200), (3, 400), (4, 200), (0, 200)):
+    reporter = exporter(registry, receiver, temporality="delta", timeout=0.3)
+    for rows, status in ((2, 200), (3, 503), (4, 200), (0, 200)):
         receiver.status = status
         with reporter:
             source.output_metrics(rows, 0)
@@ -120,9 +128,8 @@ def test_standard_variables(registry, source, receiver, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("PROTOCOL", "http/json"), ("HEADERS", "Bearer hunter2"), ("ENDPOINT", "http://me:hunter2/x@h"),
-     ("TIMEOUT", "soon"), ("COMPRESSION", "zip")],
-)  # fmt: skip
+    [("HEADERS", "Bearer hunter2"), ("ENDPOINT", "http://me:hunter2/x@h")],
+)
 def test_a_bad_variable_names_itself_and_shows_no_secret(
     registry, monkeypatch, caplog, name, value
 ):
@@ -130,6 +137,101 @@ def test_a_bad_variable_names_itself_and_shows_no_secret(
     with pytest.raises(MetricConfigError, match=f"^OTEL_EXPORTER_OTLP_{name}: ") as raised:
         OtlpReporter(registry)
     assert "hunter2" not in str(raised.value) + caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("PROTOCOL", "http/json"), ("TIMEOUT", "soon"), ("COMPRESSION", "zip")]
+)
+def test_an_unknown_value_of_a_variable_is_named_and_ignored(
+    registry, monkeypatch, caplog, name, value
+):
+    monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", value)
+    with HttpReceiver() as receiver, OtlpReporter(registry, receiver.endpoint):
+        registry.counter("c").inc()
+    assert len(receiver.points("inlong.c")) == 1
+    assert caplog.messages[0].startswith(f"OTEL_EXPORTER_OTLP_{name}: ")
+
+
+def test_a_timeout_of_zero_is_no_limit(registry, source, receiver, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "0")
+    exporter(registry, receiver).start().close()
+    assert (len(receiver.points("inlong.numRecordsIn")), caplog.text) == (1, "")
+
+
+def test_the_standard_variable_chooses_exponential_histograms(
+    registry, source, receiver, monkeypatch
+):
+    variable = "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION"
+    monkeypatch.setenv(variable, "base2_exponential_bucket_histogram")
+    with exporter(registry, receiver):
+        for milliseconds in (0, 1, 1.1, 1.3):
+            source.record_deserialize_delay(milliseconds)
+    (times,) = receiver.points("inlong.deserializeTime")
+    assert (times.count, times.zero_count, times.scale, times.max) == (4, 1, 2, 1.3)
+    assert (times.positive.offset, list(times.positive.bucket_counts)) == (-1, [1, 1, 1])
+
+
+def test_rejected_points_are_a_failure_and_are_not_sent_again(registry, source, receiver, caplog):
+    rejected = {"rejected_data_points": 3, "error_message": "too\nold"}
+    receiver.answer = ExportMetricsServiceResponse(partial_success=rejected).SerializeToString()
+    with exporter(registry, receiver) as reporter:
+        pass
+    assert (reporter.failures, len(receiver.asked_at)) == (1, 1)
+    assert re.search("3 are lost .too.+old", caplog.messages[0])
+
+
+def test_a_bad_request_is_never_sent_again(registry, source, receiver, caplog):
+    reporter = exporter(registry, receiver, temporality="delta")
+    receiver.next_statuses.append(400)
+    for rows in (2, 3):
+        with reporter:
+            source.output_metrics(rows, 0)
+    assert [point.as_int for point in receiver.points("inlong.numRecordsIn")] == [3]
+    assert "numRecordsIn +2" in caplog.text
+
+
+def test_the_receivers_pause_is_kept(registry, source, receiver):
+    receiver.retry_delay = 1
+    receiver.next_statuses.append(429)
+    exporter(registry, receiver).start().close()
+    first, second = receiver.asked_at
+    assert second - first >= 1
+    assert receiver.points("inlong.numRecordsIn")
+
+
+@pytest.mark.parametrize(("status", "followed"), [(307, 1), (308, 1), (301, 0), (302, 0)])
+def test_a_redirect_keeps_the_body_or_is_a_failure(registry, source, status, followed):
+    with HttpReceiver() as first, HttpReceiver() as second:
+        first.status, first.answer_headers = status, {"Location": second.endpoint}
+        with exporter(registry, first, headers={"x-key": "secret"}) as reporter:
+            pass
+    assert (len(second.points("inlong.numRecordsIn")), reporter.failures) == (
+        followed,
+        1 - followed,
+    )
+    assert not any("x-key" in headers for headers in second.headers)
+
+
+def test_batch_size_is_the_most_points_in_a_request(registry, receiver):
+    for number in range(25):
+        registry.add_group("key", number).counter("c").inc()
+    with exporter(registry, receiver, batch_size=10, keep=lambda sample: sample.spec.name == "c"):
+        pass
+    assert [len(metric.sum.data_points) for metric in receiver.metrics("inlong.c")] == [10, 10, 5]
+
+
+def test_a_default_prometheus_3_stores_what_the_defaults_send(tmp_path):
+    registry = MetricRegistry()
+    with prometheus(tmp_path, version_3=True) as server:
+        with OtlpReporter(registry, f"{server.url}/api/v1/otlp/v1/metrics") as reporter:
+            source = SourceExactlyMetric(option(), registry)
+            source.output_metrics(2, 20)
+            source.record_deserialize_delay(3)
+        assert reporter.failures == 0
+        eventually(lambda: server.value('inlong_numRecordsIn_total{nodeId="n"}') == 2)
+        assert (
+            server.value("histogram_quantile(1, inlong_deserializeTime_milliseconds_bucket)") == 4
+        )
 
 
 def test_attaching_to_a_meter_provider(registry, source):

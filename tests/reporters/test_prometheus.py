@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.openmetrics import exposition, parser
+from prometheus_client.parser import text_string_to_metric_families
 
 from inlong_metrics import (
     CdcExactlyMetric,
@@ -17,14 +18,18 @@ from inlong_metrics import (
     MetricOption,
     MetricRegistry,
     MetricState,
+    SinkExactlyMetric,
     SourceExactlyMetric,
 )
 from inlong_metrics._core.groups import group_of
 from inlong_metrics.reporters import PrometheusCollector, PrometheusReporter, PushgatewayReporter
+from inlong_metrics.reporters._families import Families
+from inlong_metrics.reporters._page import Page
 from inlong_metrics.reporters._service import _running
 from tests.support.helpers import (
     NODE,
     eventually,
+    fetch,
     free_port,
     option,
     program,
@@ -254,3 +259,75 @@ def test_a_real_pushgateway_keeps_last_values_and_processes_apart(registry, rest
     assert total(text, "inlong_deserializeTime_count") == 1
     assert len(series(text, "push_time_seconds", job="a/job")) == 2
     assert 'job="gone"' not in text
+
+
+def test_brief_sources_add_up_at_the_pushgateway_beside_an_open_sink(registry):
+    sink = SinkExactlyMetric(option("out"), registry)
+    with pushgateway() as port:
+        with PushgatewayReporter(registry, f"127.0.0.1:{port}", interval=0.02):
+            for files in (1, 2, 3):
+                with SourceExactlyMetric(option(), registry) as source:
+                    source.output_metrics(10, 0)
+                sink.invoke(10, 0)
+                eventually(
+                    lambda n=files: total(scrape(port), "inlong_numRecordsIn_total") == 10 * n
+                )
+                assert series(scrape(port), "inlong_numRecordsOut_total")
+        text = scrape(port)
+    assert (
+        total(text, "inlong_numRecordsIn_total") == total(text, "inlong_numRecordsOut_total") == 30
+    )
+
+
+def test_labels_that_the_pushgateway_would_refuse_are_delivered(registry):
+    for job in "ab":
+        registry.add_group("job", job).counter("c").inc()
+    with pushgateway() as port:
+        with PushgatewayReporter(
+            registry, f"127.0.0.1:{port}", grouping_key={"k8s.pod": "p/0"}
+        ) as reporter:
+            pass
+        found = series(scrape(port), "inlong_c_total", k8s_pod="p/0", job="inlong")
+    assert (len(found), reporter.failures) == (2, 0)
+
+
+def test_a_scrape_may_ask_for_names(registry, restored):
+    with PrometheusReporter(registry, port=0) as reporter:
+        query = "name[]=inlong_numRecordsIn_total&name[]=inlong_deserializeTime_count"
+        text = fetch(f"http://127.0.0.1:{reporter.port}/metrics?{query}")
+    assert sorted((line for line in text.splitlines() if line[0] != "#"), reverse=True) == [
+        f"inlong_numRecordsIn_total{LABELS} 2.0",
+        f"inlong_deserializeTime_count{LABELS} 1.0",
+    ]
+
+
+@given(
+    st.lists(st.tuples(st.text(min_size=1, max_size=4) | st.just("%d\\"), st.floats()), max_size=4),
+    st.sampled_from(["inlong", "flink"]),
+)
+def test_each_page_says_what_prometheus_client_would(changes, naming):
+    registry = MetricRegistry(clock=ManualClock())
+    ours, collector = Page(Families(naming, None)), PrometheusCollector(registry, naming)
+
+    def parsed(data):
+        families = text_string_to_metric_families(data.decode())
+        return [
+            (
+                f.name,
+                f.type,
+                f.documentation,
+                [(s.name, s.labels, repr(float(s.value))) for s in f.samples],
+            )
+            for f in families
+        ]
+
+    for text, number in changes:
+        group = registry.add_group("k", text)
+        group.gauge("g", help=f"<{text}>").set(number)
+        group.counter("c").inc(len(text))
+        group.histogram("h").update(len(text))
+        for _ in range(2):
+            group.counter("c").inc()
+            assert parsed(ours.of(registry.read().samples)) == parsed(
+                prometheus_client.generate_latest(collector)
+            )

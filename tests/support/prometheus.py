@@ -5,7 +5,7 @@ import subprocess
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
-from .helpers import eventually, fetch, free_port, process, program
+from .helpers import ROOT, eventually, fetch, free_port, process, program
 
 
 class Prometheus:
@@ -23,7 +23,7 @@ class Prometheus:
 
 
 @contextmanager
-def prometheus(folder, *ports, rules=None):
+def prometheus(folder, *ports, rules=None, version_3=False):
     config = {
         "global": {
             "scrape_interval": "200ms",
@@ -38,7 +38,11 @@ def prometheus(folder, *ports, rules=None):
     (folder / "prometheus.yml").write_text(json.dumps(config))
     address = f"127.0.0.1:{free_port()}"
     with process(
-        program("prometheus"),
+        *(
+            [program("prometheus3", ROOT / "tests" / ".go"), "--web.enable-otlp-receiver"]
+            if version_3
+            else [program("prometheus")]
+        ),
         f"--config.file={folder / 'prometheus.yml'}",
         f"--storage.tsdb.path={folder / 'tsdb'}",
         f"--web.listen-address={address}",

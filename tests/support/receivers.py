@@ -2,6 +2,8 @@
 
 import gzip
 import threading
+import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -10,6 +12,10 @@ class Receiver:
     def __init__(self):
         self.status = 200
         self.stalled = False
+        self.next_statuses = deque()
+        """Answers to give before `status`."""
+        self.answer, self.answer_headers, self.retry_delay = b"", {}, None
+        self.asked_at = []
         self.bodies, self.headers, self.paths = [], [], []
         self._closing = threading.Event()
 
@@ -17,13 +23,15 @@ class Receiver:
         return self
 
     def _take(self, body, headers):
+        self.asked_at.append(time.monotonic())
         if self.stalled:
             self._closing.wait(30)
             return 503
-        if self.status == 200:
+        status = self.next_statuses.popleft() if self.next_statuses else self.status
+        if status == 200:
             self.headers.append(headers)
             self.bodies.append(body)
-        return self.status
+        return status
 
     def requests(self):
         from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as service
@@ -61,8 +69,14 @@ class HttpReceiver(Receiver):
                 receiver.paths.append(self.path)
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 self.send_response(receiver._take(body, headers))
-                self.send_header("Content-Length", "0")
+                self.send_header("Content-Length", str(len(receiver.answer)))
+                self.send_header("Content-Type", "application/x-protobuf")
+                for name, value in receiver.answer_headers.items():
+                    self.send_header(name, value)
+                if receiver.retry_delay:
+                    self.send_header("Retry-After", str(receiver.retry_delay))
                 self.end_headers()
+                self.wfile.write(receiver.answer)
 
             do_PUT = do_DELETE = do_POST
 
@@ -87,15 +101,23 @@ class GrpcReceiver(Receiver):
 
     def __init__(self, port=0):
         import grpc
+        from google.rpc import error_details_pb2, status_pb2
 
         super().__init__()
-        codes = {429: grpc.StatusCode.RESOURCE_EXHAUSTED}
+        codes = {429: grpc.StatusCode.RESOURCE_EXHAUSTED, 400: grpc.StatusCode.INVALID_ARGUMENT}
 
         def export(body, context):
             status = self._take(body, dict(context.invocation_metadata()))
             if status != 200:
+                if self.retry_delay is not None:
+                    details = status_pb2.Status()
+                    info = error_details_pb2.RetryInfo(retry_delay={"seconds": self.retry_delay})
+                    details.details.add().Pack(info)
+                    context.set_trailing_metadata(
+                        [("grpc-status-details-bin", details.SerializeToString())]
+                    )
                 context.abort(codes.get(status, grpc.StatusCode.UNAVAILABLE), "no")
-            return b""
+            return self.answer
 
         service = grpc.method_handlers_generic_handler(
             "opentelemetry.proto.collector.metrics.v1.MetricsService",

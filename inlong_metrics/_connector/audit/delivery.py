@@ -1,7 +1,7 @@
 """Sends released packets to whichever proxy answers, off the record and checkpoint paths."""
 
-import atexit
 import itertools
+import math
 import random
 import socket
 import threading
@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..._core.clock import in_forked_child
+from ..._core import endings
+from ..._core.interrupts import start_thread
 from ..._core.messages import WarnOnce
 from ..options import AuditOption
 from . import wire
@@ -39,60 +40,91 @@ class Sender:
         self._lock = lock
         self._delivered = delivered
         self._failed = failed
-        self._running = self._stopped = self._hurried = False
+        self._running = self._stopped = False
+        self.hurried = False
+        self.is_failing = False
         self._warn = WarnOnce()
 
     def wake(self) -> None:
-        """See to it that released packets are sent. The caller holds the lock."""
-        if not self._running and not self._stopped and self._ledger.next_released():
-            self._running = True
-            _sending.add(self)
-            threading.Thread(target=self._run, name="inlong-metrics-audit", daemon=True).start()
+        """See to it that released packets are sent. The caller does not hold the lock."""
+        if self._claim() and (endings.has_ended() or not start_thread(self._run, "audit")):
+            self._run(time.monotonic() + self._close_timeout)
 
-    def flush(self, timeout: float | None = None) -> bool:
+    def flush(self, seconds: float) -> bool:
         """Wait until all that is released has been acknowledged, and tell whether it has."""
-        seconds = self._close_timeout if timeout is None else timeout
+        deadline = time.monotonic() + seconds
+        self.hurry()
+        if self._claim():  # No thread could be started for it.
+            self._run(deadline)
         with self._lock:
-            self._hurried = True
-            self._lock.notify_all()
-            self._lock.wait_for(lambda: not self._running, seconds)
-            self._hurried = False
+            self._lock.wait_for(lambda: not self._running, deadline - time.monotonic())
+            self.hurried = False
             return self._ledger.next_released() is None
+
+    def hurry(self) -> None:
+        with self._lock:
+            self.hurried = True
+            self._lock.notify_all()
+
+    def wait_for_room(self, rows: int) -> None:
+        """While the proxy is taking packets, let the backlog get down to `rows`."""
+        with self._lock:
+            self._lock.wait_for(
+                lambda: self._ledger.rows <= rows or self.is_failing or not self._running
+            )
 
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
-            _sending.discard(self)
             self._lock.notify_all()
         self._client.interrupt()
 
-    def _run(self) -> None:
-        pause = _FIRST_RETRY_SECONDS
-        while packet := self._next():
-            try:
-                self._client.send(packet)
-            except Exception as error:
-                self._failed()
-                host = self._client.host
-                self._warn(host, "Audit proxy %s:%d failed, and will be retried: %r", *host, error)
-                with self._lock:
-                    longest = _HURRIED_RETRY_SECONDS if self._hurried else _LONGEST_RETRY_SECONDS
-                    if not self._stopped:
-                        self._lock.wait(min(pause, longest))
-                pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
-            else:
-                pause = _FIRST_RETRY_SECONDS
-                with self._lock:
-                    self._ledger.acknowledge(packet)
-                    self._delivered(packet)
-
-    def _next(self) -> AuditPacket | None:
+    def _claim(self) -> bool:
+        """Tell whether there is something to send, and the caller is to send it."""
         with self._lock:
-            packet = None if self._stopped else self._ledger.next_released()
+            if self._running or self._stopped or not self._ledger.next_released():
+                return False
+            self._running = True
+            return True
+
+    def _run(self, deadline: float = math.inf) -> None:
+        pause = _FIRST_RETRY_SECONDS
+        try:
+            while packet := self._next(deadline):
+                try:
+                    self._client.send(packet, min(_TIMEOUT_SECONDS, deadline - time.monotonic()))
+                except Exception as error:
+                    self._note_failure(error, pause)
+                    pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+                else:
+                    pause = _FIRST_RETRY_SECONDS
+                    with self._lock:
+                        self.is_failing = False
+                        self._ledger.acknowledge(packet)
+                        self._delivered(packet)
+                        self._lock.notify_all()
+        except BaseException:
+            self._next(-math.inf)
+            raise
+
+    def _note_failure(self, error: Exception, pause: float) -> None:
+        self._failed()
+        host = self._client.host
+        self._warn(host, "Audit proxy %s:%d failed, and will be retried: %r", *host, error)
+        with self._lock:
+            self.is_failing = True
+            self._lock.notify_all()
+            hurried = self.hurried or endings.has_ended()
+            if not self._stopped:
+                self._lock.wait(min(pause, _HURRIED_RETRY_SECONDS) if hurried else pause)
+
+    def _next(self, deadline: float) -> AuditPacket | None:
+        with self._lock:
+            over = self._stopped or time.monotonic() >= deadline
+            packet = None if over else self._ledger.next_released()
             if packet is None:
                 self._client.disconnect()
                 self._running = False
-                _sending.discard(self)
                 self._lock.notify_all()
             return packet
 
@@ -106,15 +138,15 @@ class ProxyClient:
         self._socket: socket.socket | None = None
         self._request_ids = itertools.count(1)  # An empty reply would match id 0.
 
-    def send(self, packet: AuditPacket) -> None:
+    def send(self, packet: AuditPacket, seconds: float) -> None:
         """Return once the proxy has acknowledged `packet`. Raise in every other case."""
         try:
             if self._socket is None:
                 self.host = next(self._hosts)
-                self._socket = socket.create_connection(self.host, _TIMEOUT_SECONDS)
+                self._socket = socket.create_connection(self.host, seconds)
             connection, request_id = self._socket, next(self._request_ids)
-            deadline = time.monotonic() + _TIMEOUT_SECONDS
-            connection.settimeout(_TIMEOUT_SECONDS)
+            deadline = time.monotonic() + seconds
+            connection.settimeout(seconds)
             connection.sendall(wire.request_frame(packet, request_id))
             length = int.from_bytes(_receive(connection, 4, deadline), "big")
             if length > _MAX_REPLY_BYTES:
@@ -146,13 +178,3 @@ def _receive(connection: socket.socket, length: int, deadline: float) -> bytes:
             raise ConnectionError("the proxy closed the connection without a reply")
         received += chunk
     return received
-
-
-def _flush_at_exit() -> None:
-    for sender in list(_sending):
-        sender.flush()
-
-
-_sending: set[Sender] = set()
-atexit.register(_flush_at_exit)
-in_forked_child(_sending.clear)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 MAX_BACKLOG_ROWS = 100_000
+OLDEST_ACCEPTED_MS = 7 * 24 * 3600 * 1000
 
 
 class AuditRow(NamedTuple):
@@ -34,6 +35,11 @@ class AuditPacket(NamedTuple):
     stream_id: str
     rows: tuple[AuditRow, ...]
 
+    def too_old(self, now: float) -> int:
+        """Return how many of its rows InLong would drop at `now`, in epoch ms."""
+        ages = (max(abs(now - row.minute), now - self.sealed_at) for row in self.rows)
+        return sum(age >= OLDEST_ACCEPTED_MS for age in ages)
+
 
 class Ledger:
     """Packets in the order of sealing. The caller holds a lock for every access.
@@ -48,15 +54,39 @@ class Ledger:
         self._behind_barrier: deque[tuple[float, AuditPacket]] = deque()
         self._open: deque[AuditPacket] = deque()
 
-    def add(self, packets: Iterable[AuditPacket]) -> int:
-        """Take packets that no barrier covers yet. Return how many old rows had to go."""
+    def add(self, packets: Iterable[AuditPacket]) -> None:
+        """Take packets that no barrier covers yet."""
         for packet in packets:
             self._open.append(packet)
             self.rows += len(packet.rows)
+
+    def drop_useless(self, now: float) -> int:
+        """Past the cap, first let go of packets that InLong would drop. Return their rows."""
+        before = self.rows
+
+        def stays(packet: AuditPacket) -> bool:
+            if self.rows <= MAX_BACKLOG_ROWS // 2 or packet.too_old(now) < len(packet.rows):
+                return True
+            self.rows -= len(packet.rows)
+            return False
+
+        if self.rows > MAX_BACKLOG_ROWS:
+            self._open = deque(filter(stays, self._open))
+            self._behind_barrier = deque(e for e in self._behind_barrier if stays(e[1]))
+            self._released = deque(filter(stays, self._released))
+        return before - self.rows
+
+    def drop_oldest(self) -> int:
+        """Get down to the cap, and return how many rows had to go."""
         before = self.rows
         while self.rows > MAX_BACKLOG_ROWS:
             self.rows -= len(self._pop_oldest().rows)
         return before - self.rows
+
+    def records(self) -> tuple[int, int]:
+        """Return the records that have been released, and those that have not."""
+        counts = [sum(row.records for row in packet.rows) for packet in self.packets()]
+        return sum(counts[: len(self._released)]), sum(counts[len(self._released) :])
 
     def barrier(self, checkpoint_id: float) -> None:
         self._behind_barrier.extend((checkpoint_id, packet) for packet in self._open)

@@ -43,7 +43,8 @@ class Minutes(Cell[dict[Any, Tally]]):
 
     def combine(self, first: dict[Any, Tally], second: dict[Any, Tally]) -> dict[Any, Tally]:
         # Nothing looks these up again, and two threads may both have had a tally of one minute.
-        return {tally: tally for part in (first, second) for tally in part.copy().values()}
+        first.update({tally: tally for tally in second.copy().values()})
+        return first
 
 
 class Channel:

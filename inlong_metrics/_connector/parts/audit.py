@@ -2,12 +2,15 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..._core.messages import WarnOnce, logger
+from ..._core import endings
+from ..._core.interrupts import uninterrupted
+from ..._core.messages import WarnOnce, logger, printable
 from .. import catalog
-from ..audit.ledger import MAX_BACKLOG_ROWS, AuditPacket, AuditRow, Ledger
+from ..audit.ledger import MAX_BACKLOG_ROWS, OLDEST_ACCEPTED_MS, AuditPacket, AuditRow, Ledger
 from ..audit.tallies import MINUTE_MS, Channel
 from ..options import AuditOption
 from ..state import Draft, MetricState
@@ -15,7 +18,6 @@ from .metrics import Metrics, Part
 
 _ROWS_PER_PACKET = 100
 _PACKET_BYTES = 60_000  # A proxy's default limit is 64 KiB, and past it there is no reply.
-_OLDEST_ACCEPTED_MS = 7 * 24 * 3600 * 1000
 
 Amounts = tuple[int, int, int | None]
 """Rows, bytes and data time."""
@@ -53,8 +55,8 @@ class NoAudit(Part):
         """Wait for what is being sent, and tell whether it all arrived."""
         return True
 
-    def close(self, timeout: float | None) -> None:
-        """Flush, and then stop sending."""
+    def close(self, timeout: float | None, replayed: bool) -> None:
+        """Flush, and then stop sending. If the rest will be `replayed`, it is no loss."""
 
     def save(self, draft: Draft) -> None:
         draft.audit = self._saved
@@ -66,7 +68,9 @@ class NoAudit(Part):
         self._saved = ()
 
 
-class Audit(NoAudit):
+class Audit(NoAudit, endings.Ending):
+    """Counts pass through several steps, and an interrupt between two would lose them."""
+
     def __init__(self, metrics: Metrics, option: AuditOption) -> None:
         self._option = option
         self._clock = metrics.clock
@@ -79,14 +83,14 @@ class Audit(NoAudit):
         metrics.gauge(catalog.AUDIT_BACKLOG, self._backlog)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_lock": None, "_ledger": None, "_sender": None}
+        return {**self.__dict__, "_lock": None, "_ledger": None, "_sender": None, "_unsealed": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._start_empty()  # The channels come out of a pickle empty.
 
     def channel(self, ids: tuple[int, ...]) -> Channel:
-        return self._channels.setdefault(ids, Channel(ids, self._seal))
+        return self._channels.setdefault(ids, Channel(ids, self._harvest))
 
     def add(self, channel: Channel, minute: int, records: int, size: int, delay: int) -> None:
         with self._lock:  # So that the tally is not sealed meanwhile.
@@ -96,65 +100,81 @@ class Audit(NoAudit):
             tally.delay += delay
 
     def packets_of(self, channel: Channel | None, amounts: Iterable[Amounts]) -> list[AuditPacket]:
-        now = int(self._clock.wall() * 1000)
-        tallies = [
-            (
-                audit_id,
-                (time or now) // MINUTE_MS * MINUTE_MS,
-                (rows, size, rows * (now - (time or now))),
-            )
-            for rows, size, time in amounts
-            for audit_id in (channel.ids if channel and rows else ())
-        ]
-        return list(self._pack(tallies))
+        now, sums = int(self._clock.wall() * 1000), _Sums()
+        for rows, size, data_time in amounts:
+            if channel is not None and rows:
+                when = data_time or now
+                _add(
+                    sums, channel, when // MINUTE_MS * MINUTE_MS, (rows, size, rows * (now - when))
+                )
+        return list(self._pack(sums))
 
+    @uninterrupted
     def adopt(self, packets: list[AuditPacket], checkpoint_id: int | None) -> None:
         with self._lock:
-            self._add(packets)
-            if packets and checkpoint_id is not None:
+            self._keep(packets)
+            if checkpoint_id is not None:
                 self._ledger.barrier(checkpoint_id)
 
+    @uninterrupted
     def barrier(self, checkpoint_id: int) -> None:
+        self._sender.wait_for_room(MAX_BACKLOG_ROWS // 2)
         with self._lock:
             self._seal()
             self._ledger.barrier(checkpoint_id)
 
+    @uninterrupted
     def release(self, checkpoint_id: int) -> None:
         with self._lock:
             self._ledger.release(checkpoint_id)
-            self._sender.wake()
+        self._sender.wake()
 
+    @uninterrupted
     def commit(self) -> None:
+        self._sender.wait_for_room(MAX_BACKLOG_ROWS // 2)
         with self._lock:
             self._seal()
-            self._release_all()
+            self._ledger.release_all()
+        self._sender.wake()
 
+    @uninterrupted
     def flush(self, timeout: float | None) -> bool:
-        return self._sender.flush(timeout)
+        return self._sender.flush(self._option.close_timeout if timeout is None else timeout)
 
-    def close(self, timeout: float | None) -> None:
-        if not self.flush(timeout):
-            logger.warning(
-                "Audit closed with up to %d rows undelivered. Those in saved state are sent "
-                "after a restore.",
-                self._backlog(),
-            )
+    @uninterrupted
+    def close(self, timeout: float | None, replayed: bool) -> None:
+        self.flush(timeout)
         self._sender.stop()
+        endings.forget(self)
+        self._log_losses(replayed)
 
+    @uninterrupted
     def save(self, draft: Draft) -> None:
         with self._lock:
             self._seal()  # Sealed before it is saved, a packet is the same in every resend.
             draft.audit = self._ledger.packets()
 
+    @uninterrupted
     def restore(self, state: MetricState) -> None:
         with self._lock:
-            self._add(state.audit)
-            self._release_all()  # State is only restored from a checkpoint that completed.
+            self._keep(state.audit)
+            self._ledger.release_all()  # State is only restored from a checkpoint that completed.
+        self._sender.wake()
 
     def reset(self) -> None:
         for channel in self._channels.values():
             channel.reset()
         self._start_empty()
+
+    def hurry(self, start: float, most_seconds: float, last: bool) -> None:
+        self._sender.hurry()
+
+    def wait(self, start: float, most_seconds: float, last: bool) -> None:
+        seconds = min(most_seconds, self._option.close_timeout)
+        self.flush(max(0.0, start + seconds - time.monotonic()))
+        if last:
+            endings.forget(self)
+            self._log_losses(False)
 
     def _start_empty(self) -> None:
         from ..audit.delivery import Sender  # It needs protobuf, which only audit asks for.
@@ -162,34 +182,37 @@ class Audit(NoAudit):
         self._warn = WarnOnce()
         self._lock = threading.Condition()
         self._ledger = Ledger()
+        self._unsealed = _Sums()
         self._sender = Sender(
             self._option, self._ledger, self._lock, self._note_delivery, self._note_failure
         )
+        endings.watch(self)
 
     def _backlog(self) -> int:
         return self._ledger.rows
 
-    def _release_all(self) -> None:
-        self._ledger.release_all()
-        self._sender.wake()
+    @uninterrupted
+    def _harvest(self) -> None:
+        """Empty the channels. Until they are sealed, all counts of one minute are one row."""
+        with self._lock:
+            for channel in self._channels.values():
+                for minute, *amounts in channel.harvest(self._clock.monotonic()):
+                    _add(self._unsealed, channel, minute, amounts)
+            if len(self._unsealed) > MAX_BACKLOG_ROWS // 2:
+                useless = [key for key in self._unsealed if self._is_too_old(key[0])]
+                for key in useless:
+                    del self._unsealed[key]
+                self._note_too_old(len(useless))
 
     def _seal(self) -> None:
-        with self._lock:
-            now = self._clock.monotonic()
-            tallies = [
-                (audit_id, minute, amounts)
-                for channel in self._channels.values()
-                for minute, *amounts in channel.harvest(now)
-                for audit_id in channel.ids
-            ]
-            self._add(self._pack(tallies))
+        self._harvest()
+        sums, self._unsealed = self._unsealed, _Sums()
+        self._keep(self._pack(sums))
 
-    def _pack(self, tallies: Iterable[tuple[int, int, Sequence[int]]]) -> Iterator[AuditPacket]:
-        """Each tally is an audit id, a minute, and its records, bytes and delay."""
-        sums: dict[tuple[int, int], list[int]] = {}
-        for audit_id, minute, amounts in tallies:
-            before = sums.get((minute, audit_id), (0, 0, 0))
-            sums[minute, audit_id] = [*map(sum, zip(before, amounts, strict=True))]
+    def _is_too_old(self, minute: int) -> bool:
+        return abs(self._clock.wall() * 1000 - minute) >= OLDEST_ACCEPTED_MS
+
+    def _pack(self, sums: "_Sums") -> Iterator[AuditPacket]:
         rows = [AuditRow(*key, *sums[key]) for key in sorted(sums)]
         group_id, stream_id = self._option.group_id, self._option.stream_id
         longest_row = 80 + len((group_id + stream_id).encode("utf-8", "backslashreplace"))
@@ -205,8 +228,14 @@ class Audit(NoAudit):
                 tuple(rows[start : start + step]),
             )
 
-    def _add(self, packets: Iterable[AuditPacket]) -> None:
-        if dropped := self._ledger.add(packets):
+    def _keep(self, packets: Iterable[AuditPacket]) -> None:
+        ledger = self._ledger
+        was_nearly_empty = ledger.rows <= MAX_BACKLOG_ROWS // 2
+        ledger.add(packets)
+        self._note_too_old(ledger.drop_useless(self._clock.wall() * 1000))
+        if was_nearly_empty and not self._sender.is_failing:
+            return  # One seal may hold two weeks of minutes for each id. The proxy can take them.
+        if dropped := ledger.drop_oldest():
             self._dropped.inc(dropped)
             self._warn(
                 "full",
@@ -215,20 +244,49 @@ class Audit(NoAudit):
                 MAX_BACKLOG_ROWS,
             )
 
+    def _log_losses(self, replayed: bool) -> None:
+        self._harvest()
+        with self._lock:
+            undelivered, uncommitted = self._ledger.records()
+            uncommitted += sum(amounts[0] for amounts in self._unsealed.values())
+        name = f"{printable(self._option.group_id)}/{printable(self._option.stream_id)}"
+        if undelivered:
+            logger.warning(
+                "Audit of %s: the counts of %d records are undelivered. They are lost, unless a "
+                "state that holds them is restored.",
+                name,
+                undelivered,
+            )
+        if uncommitted and not replayed:
+            logger.warning(
+                "Audit of %s: the counts of %d records are lost, unless they are read again or "
+                "restored. No checkpoint completed after them, and commit_audit() was not called.",
+                name,
+                uncommitted,
+            )
+
     def _note_failure(self) -> None:
         self._errors.inc()
 
     def _note_delivery(self, packet: AuditPacket) -> None:
         self._sent.inc(len(packet.rows))
-        now = self._clock.wall() * 1000
-        too_old = sum(
-            max(abs(now - row.minute), now - packet.sealed_at) >= _OLDEST_ACCEPTED_MS
-            for row in packet.rows
-        )
-        if too_old:
-            self._too_old.inc(too_old)
+        self._note_too_old(packet.too_old(self._clock.wall() * 1000))
+
+    def _note_too_old(self, rows: int) -> None:
+        if rows:
+            self._too_old.inc(rows)
             self._warn(
                 "old",
-                "Audit rows 7 or more days from now were sent, which InLong drops. They are "
+                "Some audit rows are 7 or more days from now, and InLong drops those. They are "
                 "counted in auditRowsTooOld.",
             )
+
+
+_Sums = dict[tuple[int, int], list[int]]
+"""The records, bytes and delay of each minute and audit id."""
+
+
+def _add(sums: _Sums, channel: Channel, minute: int, amounts: Sequence[int]) -> None:
+    for audit_id in channel.ids:
+        before = sums.get((minute, audit_id), (0, 0, 0))
+        sums[minute, audit_id] = [*map(sum, zip(before, amounts, strict=True))]

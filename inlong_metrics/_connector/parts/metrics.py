@@ -53,9 +53,11 @@ class Metrics:
             spec, CounterSeries if also is None else partial(CounterSeries, also=also)
         )
 
-    def gauge(self, spec: Spec, read: Callable[[], float | None] | None = None) -> GaugeSeries:
-        gauge = self._register(spec, partial(GaugeSeries, read=read))
-        gauge.read = read
+    def gauge(
+        self, spec: Spec, read: Callable[[], float | None] | None = None, *, may_block: bool = False
+    ) -> GaugeSeries:
+        gauge = self._register(spec, partial(GaugeSeries, read=read, may_block=may_block))
+        gauge.may_block, gauge.read = may_block, read
         return gauge
 
     def meter(self, spec: Spec, count: Count) -> MeterSeries:
@@ -118,16 +120,16 @@ class Totals(Part):
 
     def values(self, kinds: Container[Kind] = _SINGLE_VALUED) -> dict[str, float]:
         node = self._metrics.branch
-        depth = len(node.scope().path)
+        depth, node.tree.is_unread_copy = len(node.scope().path), False
         return {
             ".".join([*flatten(sample.scope.path[depth:]), sample.spec.name]): sample.value
-            for sample in node.tree.sample(node.tree.walk(node, nodes=False))
-            if sample.spec.kind in kinds
+            for sample in node.tree.sample(node.tree.walk(node, nodes=False), kinds)
         }
 
     def save(self, draft: Draft) -> None:
         node = self._metrics.branch
-        depth = len(node.scope().path)
+        depth, node.tree.is_unread_copy = len(node.scope().path), False
+        draft.shared_in = node.tree.share.id if node.tree.share else ""
         for scope, branch in node.tree.walk(node, nodes=False):
             counts = {
                 series.spec.name: count
@@ -138,6 +140,9 @@ class Totals(Part):
                 draft.totals[scope.path[depth:]] = counts
 
     def restore(self, state: MetricState) -> None:
+        node = self._metrics.branch
+        if (share := node.tree.share) is not None and state.shared_in == share.id:
+            share.counted_already.add(node.scope().path)
         for path, counts in state.totals.items():
             metrics = self._metrics.below(path)
             for name, count in counts.items():

@@ -97,16 +97,12 @@ class Traffic(Member):
                 delay *= rows
             while True:
                 # Another thread may take the tally away to seal it. With the GIL it cannot do so
-                # between the lookup and the additions, as long as no call or loop comes between.
+                # within one line that makes no call, even while a debugger traces lines.
                 try:
-                    tally = channel.minutes.value[minute]
+                    t = channel.minutes.value[minute]; t.size += size; t.delay += delay; t.records += rows  # fmt: skip  # noqa: E501, E702
+                    break
                 except KeyError:
                     channel.open_minute(minute)
-                else:
-                    tally.size += size
-                    tally.delay += delay
-                    tally.records += rows
-                    break
         self.records.value += rows
         self.bytes.value += size
         if self._stamps_left > 0 and rows:

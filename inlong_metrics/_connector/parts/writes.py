@@ -240,7 +240,8 @@ class Writes(Part):
             if table is not None:
                 table.records.value += held.rows
                 table.bytes.value += held.size
-        self._audit.adopt(transaction.packets, transaction.checkpoint_id)
+        if transaction.packets:
+            self._audit.adopt(transaction.packets, transaction.checkpoint_id)
 
 
 _TOTALS = (catalog.RECORDS_OUT, catalog.BYTES_OUT)
