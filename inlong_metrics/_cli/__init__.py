@@ -1,6 +1,7 @@
 """The `inlong-metrics` command."""
 
 import argparse
+import io
 import math
 import os
 import sys
@@ -8,15 +9,20 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from .._core.messages import MetricConfigError, printable
+from .._core.version import VERSION
 from .model import UnusableInput
+from .thresholds import Thresholds
 
 _SOURCE_HELP = (
-    "a /metrics URL, Flink's REST address, a log with Slf4jReporter reports, or - for stdin"
+    "the address of a /metrics page, of Flink's REST API or of Prometheus; host:9249-9260; "
+    "a log or a saved page, gzipped or not; or - for stdin"
 )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = import_module(f"{__name__}.{arguments.command}").run(arguments)
         sys.stdout.flush()
@@ -36,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="inlong-metrics", description="See InLong's metrics.")
+    parser.add_argument("--version", action="version", version=f"inlong-metrics {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
@@ -48,21 +55,33 @@ def _parser() -> argparse.ArgumentParser:
 
     top = command("top", "show a live table of each node and subtask")
     top.add_argument("--once", action="store_true", help="print once, as for a file or a pipe")
-    doctor = command(
-        "doctor", "say what is wrong; exit 0 if healthy, 1 on findings, 2 on bad input"
-    )
+    doctor = command("doctor", "say what is wrong; exit 0 if healthy, 1 on faults, 3 if unknown")
     doctor.add_argument("--readings", type=_count, default=4, help="to take (default: %(default)s)")
-    for reader in (top, doctor):
+    reconcile = command(
+        "reconcile", "say if records were lost; exit 0 if none, 1 on a difference, 3 if unknown"
+    )
+    reconcile.add_argument(
+        "--readings", type=_count, default=10, help="to take at most (default: %(default)s)"
+    )
+    for reader in (top, doctor, reconcile):
         reader.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCE_HELP)
         reader.add_argument("--json", action="store_true", help="print JSON")
         reader.add_argument(
             "--interval",
             type=_seconds,
-            help="seconds between readings (default: 2, or 11 for Flink's cached REST API)",
+            help="seconds between readings (default: 2; 10 for Flink's API; 60 for Prometheus)",
         )
 
-    for name, summary in (("rules", "Prometheus rules"), ("dashboard", "a Grafana dashboard")):
-        printer = command(name, f"print {summary}")
+    rules = command("rules", "print Prometheus rules")
+    for judge in (doctor, rules):
+        judge.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            metavar="NAME=VALUE",
+            help=f"change a threshold, as in hung=10s; one of {', '.join(Thresholds._fields)}",
+        )
+    for printer in (rules, command("dashboard", "print a Grafana dashboard")):
         printer.add_argument(
             "--naming",
             choices=("inlong", "flink"),

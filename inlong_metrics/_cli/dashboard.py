@@ -59,6 +59,8 @@ def rows(q: Queries) -> dict[str, list[Panel]]:
             summed("Backlog", "short", [catalog.PENDING_RECORDS]),
             most("Idle time", "ms", [catalog.IDLE_TIME]),
             most("Busy time per second", "ms", [catalog.BUSY_TIME]),
+            most("Oldest running call", "ms", [catalog.OLDEST_CALL]),
+            most("Since the last write", "ms", [catalog.LAST_WRITE_AGE]),
             most("Restarts", "short", [catalog.RESTARTS]),
         ],
         "Latency": [
@@ -99,6 +101,7 @@ def rows(q: Queries) -> dict[str, list[Panel]]:
                 [completed, *catalog.CHECKPOINT_FAILURES],
             ),
             most("Snapshot to completion", "ms", [catalog.LAST_CHECKPOINT_TIME]),
+            most("Since the last", "ms", [catalog.LAST_CHECKPOINT_AGE]),
             most("Pending", "short", [catalog.PENDING_CHECKPOINTS]),
             summed("Size", "bytes", [catalog.CHECKPOINT_SIZE]),
         ],

@@ -1,47 +1,57 @@
 """`inlong-metrics doctor`: what is wrong, on what evidence, and what to try."""
 
 import json
-import sys
 import textwrap
-import time
 from argparse import Namespace
 from typing import Any
 
 from .._core.messages import printable
-from .diagnosis import diagnose
+from .diagnosis import UNKNOWN, diagnose
 from .findings import EXPLANATIONS, Finding
 from .model import UnusableInput, node_name
 from .sources import Sources
+from .thresholds import parse
+
+_STATUS = {"healthy": 0, "faulty": 1, "unknown": 3}
 
 
 def run(arguments: Namespace) -> int:
-    sources = Sources(arguments.sources)
-    interval = arguments.interval or sources.default_interval
-    readings = arguments.readings if sources.endpoints else 1
-    failures: list[UnusableInput] = []
-    for reading in range(readings):
-        if reading:
-            if reading == 1 and sys.stderr.isatty():
-                print(f"Taking {readings} readings, {interval:g} s apart...", file=sys.stderr)
-            time.sleep(interval)
-        failures += sources.poll()
-        if failures and not reading:
-            raise failures[0]
-    if not sources.history.tracks:
-        raise UnusableInput("found neither InLong's metrics nor a running Flink job's")
-
-    findings = diagnose(sources.history)
-    findings += [Finding("unreachable", cause) for cause in dict.fromkeys(map(str, failures))]
-    faults = [finding for finding in findings if EXPLANATIONS[finding.code].fault]
-    notes = [finding for finding in findings if finding not in faults]
+    limits = parse(arguments.set)
+    sources = Sources(arguments.sources, arguments.interval, limits)
+    for _ in sources.readings(arguments.readings):
+        pass
+    gone = sources.gone()
+    if not sources.history.tracks and not gone:
+        raise UnusableInput("found no InLong node, and no running Flink job")
+    findings = diagnose(sources.history, limits, gone)
     if arguments.json:
-        document = {"findings": [*map(_as_json, faults)], "notes": [*map(_as_json, notes)]}
+        faults, notes = (list(map(_as_json, part)) for part in _faults_and_notes(findings))
+        document = {"verdict": _verdict(findings), "findings": faults, "notes": notes}
         print(json.dumps(document, indent=2))
     else:
-        for finding in faults + notes:
-            print(_as_text(finding))
-        print(f"{len(faults)} found." if faults else "No fault found.")
-    return int(bool(faults))
+        print(as_text(findings))
+    return _STATUS[_verdict(findings)]
+
+
+def as_text(findings: list[Finding]) -> str:
+    faults, notes = _faults_and_notes(findings)
+    verdicts = {
+        "healthy": "No fault found.",
+        "faulty": f"{len(faults)} found.",
+        "unknown": "Unknown: there is too little evidence to call it healthy.",
+    }
+    return "\n".join([*map(_as_text, faults + notes), verdicts[_verdict(findings)]])
+
+
+def _faults_and_notes(findings: list[Finding]) -> tuple[list[Finding], list[Finding]]:
+    faults = [finding for finding in findings if EXPLANATIONS[finding.code].fault]
+    return faults, [finding for finding in findings if not EXPLANATIONS[finding.code].fault]
+
+
+def _verdict(findings: list[Finding]) -> str:
+    if _faults_and_notes(findings)[0]:
+        return "faulty"
+    return "unknown" if any(finding.code in UNKNOWN for finding in findings) else "healthy"
 
 
 def _as_json(finding: Finding) -> dict[str, Any]:

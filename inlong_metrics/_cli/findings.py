@@ -1,19 +1,8 @@
-"""What `doctor` can say, and from which figures on. The alert rules share both."""
+"""What `doctor` and the alerts can say, and what they advise."""
 
 from typing import NamedTuple
 
 from .model import Labels
-
-HIGH_LAG_MS = 5000
-LAG_GAP_MS = 1000
-NEAR_ZERO_IDLE_MS = 1000
-HIGH_IDLE_MS = 5000
-SKEW_FACTOR = 10
-LITTLE_LOAD_MS_PER_SECOND = 200
-BACKPRESSURED_MS_PER_SECOND = 300
-PILED_UP_CHECKPOINTS = 3
-SLOW_CHECKPOINT_MS = 1000
-BAD_SHARE = 0.01
 
 
 class Finding(NamedTuple):
@@ -30,6 +19,21 @@ class Explanation(NamedTuple):
 
 
 EXPLANATIONS = {
+    "hung": Explanation(
+        True,
+        "a call hangs",
+        "Look at the process's stack, and at what the call waits for. Give the call a timeout.",
+    ),
+    "records_lost": Explanation(
+        True,
+        "records are lost",
+        "Look for code that drops records. If it means to, count them with filtered().",
+    ),
+    "checkpoints_stopped": Explanation(
+        True,
+        "checkpoints have stopped",
+        "Look for a snapshot that is stuck, and check that completions are passed on.",
+    ),
     "backpressure": Explanation(
         True,
         "backpressure",
@@ -91,9 +95,15 @@ EXPLANATIONS = {
         "Set inlong.metric.labels. If that is set, the metrics were never registered in a group.",
     ),
     "unreachable": Explanation(
-        True, "an address stopped answering", "Check whether its process has crashed."
+        True,
+        "a job or one of its workers is gone",
+        "Check whether its process has crashed. If it was meant to end, set inlong.metric.bounded.",
     ),
     "old_data": Explanation(False, "old data or a watermark wait; not a fault"),
     "quiet": Explanation(False, "upstream is quiet; not a fault"),
+    "catching_up": Explanation(False, "the source is catching up; not a fault"),
+    "at_capacity": Explanation(False, "the job runs as fast as it can; not a fault"),
+    "restarted": Explanation(False, "one restart, as in a rescale; not a fault"),
+    "not_reconciled": Explanation(False, "the stream could not be reconciled"),
     "too_little_evidence": Explanation(False, "too little evidence"),
 }

@@ -26,8 +26,9 @@ class Subject(NamedTuple):
     operator: str
     subtask: int
     labels: Labels = ()
-    source: int = 0
-    """Tells apart processes that report equal labels and no subtask."""
+    job_id: str = ""
+    origin: str = ""
+    """Tells apart subjects that are otherwise equal, such as processes that give no subtask."""
 
 
 Metrics = dict[Subject, dict[str, float]]
@@ -44,6 +45,8 @@ class Track:
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
+        self.job = (subject.job, subject.job_id)
+        self.node = (*self.job, subject.operator, subject.labels)
         self.readings: deque[tuple[float | None, dict[str, float]]] = deque(maxlen=KEPT_READINGS)
 
     @property
@@ -89,6 +92,8 @@ class Track:
         """Java's InLong has some metrics only under an alias."""
         if isinstance(metric, str):
             return metric
+        if metric.name in self.latest:
+            return metric.name
         names = [metric.name, *(alias.name for alias in metric.aliases if alias.merge)]
         return next((name for name in names if name in self.latest), metric.name)
 
@@ -100,22 +105,31 @@ class History:
     def add(self, readings: Iterable[Reading]) -> None:
         for time, metrics in readings:
             for subject, values in metrics.items():
-                self.tracks.setdefault(subject, Track(subject)).readings.append((time, values))
+                if (track := self.tracks.get(subject)) is None:
+                    track = self.tracks[subject] = Track(subject)
+                track.readings.append((time, values))
 
-    def forget_before(self, time: float) -> None:
-        self.tracks = {s: t for s, t in self.tracks.items() if (t.readings[-1][0] or time) >= time}
+    def forget(self, subjects: Iterable[Subject]) -> None:
+        for subject in subjects:
+            self.tracks.pop(subject, None)
 
     def nodes(self) -> Iterator[tuple[int, Track]]:
         """Yield each node's track with its subtask, numbering processes that gave none."""
         tracks = [track for subject, track in self.tracks.items() if subject.labels]
-        taken: dict[tuple[str, str, Labels], int] = {}
-        for track in sorted(tracks, key=lambda t: (t.subject.labels, *t.subject)):
-            job, operator, subtask, labels, _ = track.subject
-            taken[job, operator, labels] = max(subtask, taken.get((job, operator, labels), -1) + 1)
-            yield taken[job, operator, labels], track
+        taken: dict[object, int] = {}
+        for track in sorted(tracks, key=lambda t: (t.subject.labels, t.node, t.subject)):
+            taken[track.node] = max(track.subject.subtask, taken.get(track.node, -1) + 1)
+            yield taken[track.node], track
 
-    def flink_parts(self, job: str | None = None) -> list[Track]:
-        return [t for s, t in self.tracks.items() if not s.labels and job in (None, s.job)]
+    def flink_parts(self) -> list[Track]:
+        return [track for subject, track in self.tracks.items() if not subject.labels]
+
+
+def unit_through_otlp(spec: Spec) -> str:
+    """Return what Prometheus adds to the name of a metric that reaches it through OTLP."""
+    unit, _, per = spec.unit.partition("/")
+    words = {"ms": "_milliseconds", "By": "_bytes", "1": "_ratio"}
+    return words.get(unit, "") + "_per_second" * bool(per)
 
 
 def node_name(labels: Labels) -> str:

@@ -6,31 +6,36 @@ from typing import Any
 
 from .._connector import catalog
 from .._core.messages import needs_extra
-from .._core.reading import Spec
-from . import findings as limits
+from . import balances
+from .conditions import conditions
 from .findings import EXPLANATIONS
-from .promql import Queries
+from .promql import FLINK_JOB, FLINK_OPERATOR, LAST_SEEN, Queries, span
+from .thresholds import Thresholds, parse
 
-_ALERT_SCALE = 12  # A page needs a minute of lag or idleness, where doctor remarks on 5 s.
-_JOB = "job_name"
+_LOST = "inlong_node:lostRecords:sum"
+_CRITICAL = ("hung", "records_lost", "restarts", "stuck_sink", "unreachable")
 
 
 def run(arguments: Namespace) -> int:
     with needs_extra("cli"):
         import yaml
-    print(
-        yaml.safe_dump(build(arguments.naming, arguments.labels), sort_keys=False, width=1000),
-        end="",
-    )
+    rules = build(arguments.naming, arguments.labels, parse(arguments.set))
+    print(yaml.safe_dump(rules, sort_keys=False, width=10**6), end="")
     return 0
 
 
-def build(naming: str, keys: str) -> dict[str, Any]:
-    queries = Queries(naming, keys, "5m")
+def build(naming: str, keys: str, limits: Thresholds) -> dict[str, Any]:
+    queries = Queries(naming, keys, limits.window)
+    for_alerts = {LAST_SEEN: queries.last_seen(), _LOST: balances.promql(queries)}
+    recordings = [{"record": name, "expr": expression} for name, expression in for_alerts.items()]
+    alerts: dict[str, dict[str, float]] = {}
+    for code, seconds, expression in _alerts(queries, limits):
+        alerts.setdefault(code, {})[expression] = seconds
+    rules = [_alert(code, max(waits.values()), list(waits)) for code, waits in alerts.items()]
     return {
         "groups": [
-            {"name": "inlong-totals", "rules": list(_recordings(queries))},
-            {"name": "inlong-alerts", "rules": [_alert(*alert) for alert in _alerts(queries)]},
+            {"name": "inlong-totals", "rules": [*_recordings(Queries(naming, keys)), *recordings]},
+            {"name": "inlong-alerts", "rules": rules},
         ]
     }
 
@@ -47,97 +52,45 @@ def _recordings(queries: Queries) -> Iterator[dict[str, str]]:
         yield {"record": f"inlong_node:{spec.name}:rate5m", "expr": queries.rate(spec)}
 
 
-def _alert(code: str, wait: str, expression: str) -> dict[str, Any]:
+def _alert(code: str, wait: float, expressions: list[str]) -> dict[str, Any]:
     _, title, advice = EXPLANATIONS[code]
     return {
         "alert": "InLong" + code.title().replace("_", ""),
-        "expr": expression,
-        "for": wait,
-        "labels": {"severity": "critical" if code in ("restarts", "stuck_sink") else "warning"},
+        "expr": " or ".join(expressions),
+        "for": span(wait),
+        "labels": {"severity": "critical" if code in _CRITICAL else "warning"},
         "annotations": {"summary": title[0].upper() + title[1:], "description": advice},
     }
 
 
-def _alerts(q: Queries) -> Iterator[tuple[str, str, str]]:
-    def worst(expression: str) -> str:
-        return f"max by ({q.node}) ({expression})"
+def _alerts(q: Queries, limits: Thresholds) -> Iterator[tuple[str, float, str]]:
+    """Yield a finding's code, the seconds that it has to hold, and an expression."""
+    for condition in conditions(limits):
+        if EXPLANATIONS[condition.code].fault:
+            by = FLINK_JOB if condition.of_job else q.node
+            wait = condition.windows * limits.window or limits.wait
+            yield condition.code, wait, f"max by ({by}) ({condition.holds.promql(q)})"
 
-    def either(*specs: Spec) -> str:
-        """Add rates of which a node may have only some."""
-        tagged = (f'label_replace({q.per_second(s)}, "of", "{s.name}", "", "")' for s in specs)
-        return f"sum without (of) ({' or '.join(tagged)})"
-
-    fetch, emit = q.series(catalog.FETCH_LAG), q.series(catalog.EMIT_LAG)
-    idle, pending = q.series(catalog.IDLE_TIME), q.series(catalog.PENDING_RECORDS)
-    high_lag, high_idle = _ALERT_SCALE * limits.HIGH_LAG_MS, _ALERT_SCALE * limits.HIGH_IDLE_MS
-    near_zero = limits.NEAR_ZERO_IDLE_MS
-
-    growing = f"deriv({emit}[5m]) > 100 and deriv({fetch}[5m]) > 100"
-    waiting = (
-        f"max by ({_JOB}) (flink_taskmanager_job_task_backPressuredTimeMsPerSecond)"
-        f" >= {limits.BACKPRESSURED_MS_PER_SECOND}"
-    )
-    backpressure = (
-        f"({growing} and max_over_time({idle}[5m]) >= {near_zero})"
-        f" or ({growing} and on ({_JOB}) {waiting})"
-    )
-    yield "backpressure", "5m", worst(backpressure)
-    close = f"{fetch} >= {high_lag} and {emit} < 2 * {fetch} and {idle} < {near_zero}"
-    yield "slow_fetch", "5m", worst(f"({close}) unless {pending} == 0 unless ({backpressure})")
-    apart = f"{emit} - {fetch} >= {_ALERT_SCALE * limits.LAG_GAP_MS} and {emit} >= 2 * {fetch}"
-    yield "slow_processing", "5m", worst(f"{apart} and {fetch} > 0")
-    most, least = q.across("max", catalog.IDLE_TIME), q.across("min", catalog.IDLE_TIME)
-    yield "skew", "10m", f"{most} >= {high_idle} and {most} >= {limits.SKEW_FACTOR} * {least}"
-    yield "falling_behind", "10m", worst(f"deriv({pending}[5m]) > 0 and {pending} >= 100")
-    yield "stalled", "5m", worst(f"{idle} >= {high_idle} and {pending} > 0")
-
-    piled = f"{q.series(catalog.PENDING_CHECKPOINTS)} >= {limits.PILED_UP_CHECKPOINTS}"
-    yield "checkpoints_pile_up", "5m", worst(piled)
-    failing = worst(f"{either(*catalog.CHECKPOINT_FAILURES)} > 0")
-    job_failing = (
-        f"max by ({_JOB}) (increase(flink_jobmanager_job_numberOfFailedCheckpoints[5m])) > 0"
-    )
-    yield "checkpoints_fail", "0m", f"{failing} or {job_failing}"
-    took = q.series(catalog.LAST_CHECKPOINT_TIME)
-    slow = _ALERT_SCALE * limits.SLOW_CHECKPOINT_MS
+    gone = q.gone(f"{LAST_SEEN}[{span(limits.remember)}]", limits)
+    yield "unreachable", limits.wait, f"max by ({q.node}) ({gone})"
+    # The totals of a worker that has died are missing, and would pass for lost records.
+    opted_in = f"on ({balances.stream_labels(q)}) {q.series(catalog.IS_RECONCILED)} > 0"
+    lost = f"last_over_time({_LOST}[{q.window}]) > 0 and {opted_in}"
+    dead = 'ALERTS{alertname="InLongUnreachable"}'
     yield (
-        "checkpoints_slow",
-        "10m",
-        worst(f"{took} >= {slow} > 2 * avg_over_time({took}[1h] offset 20m)"),
+        "records_lost",
+        limits.gone + limits.wait,
+        f"{lost} unless on ({', '.join(balances.stream_keys(q.keys))}) {dead}",
     )
-
-    # A crash loop rolls error counts back, and an attempt may be too short for any scrape to see
-    # it. These three survive that: the attempt number, the start time and Flink's own count.
-    attempts = q.series(catalog.RESTARTS)
-    looping = (
-        f"{worst(f'max_over_time({attempts}[10m])')}"
-        f" - min by ({q.node}) (min_over_time({attempts}[10m])) >= 2",
-        worst(f"changes({q.series(catalog.START_TIME)}[10m]) >= 2"),
-        f"max by ({_JOB}) (delta(flink_jobmanager_job_numRestarts[10m])) >= 2",
-    )
-    yield "restarts", "0m", " or ".join(looping)
-    seen = q.series(catalog.START_TIME)
-    yield "unreachable", "3m", f"{worst(f'present_over_time({seen}[30m])')} unless {worst(seen)}"
-
-    records = (catalog.RECORDS_IN, catalog.RECORDS_OUT)
-    for code, bad in (("errors", catalog.call_errors()), ("dirty", [catalog.DIRTY_RECORDS])):
-        yield code, "5m", worst(f"{either(*bad)} / {either(*bad, *records)} >= {limits.BAD_SHARE}")
-
-    operator = "job_id, operator_id, subtask_index"
-    arriving = "rate(flink_taskmanager_job_task_operator_numRecordsIn[5m]) > 0"
-    still = f"{q.per_second(catalog.RECORDS_OUT)} == 0"
-    serializing = f"{q.per_second(catalog.SERIALIZED)} > 0"
-    stuck = f"({still} and {serializing}) or ({still} and on ({operator}) {arriving})"
-    yield "stuck_sink", "10m", worst(stuck)
     if q.flink:
         # A sink in DIRTY mode has no count of records.
         sinks = f"{q.series(catalog.RECORDS_OUT)} or {q.series(catalog.DIRTY_RECORDS)}"
-        lacking = (
-            f"count by ({_JOB}) (flink_taskmanager_job_task_operator_numRecordsIn"
-            f'{{operator_name=~"{names}"}}) unless count by ({_JOB}) ({nodes})'
-            for names, nodes in (
-                ("Source:.*", q.series(catalog.RECORDS_IN)),
-                ("Sink:.*|.*:_Writer", sinks),
+        for names, nodes in (
+            ("Source:.*", q.series(catalog.RECORDS_IN)),
+            ("Sink:.*|.*:_Writer", sinks),
+        ):
+            operators = f'{FLINK_OPERATOR}numRecordsIn{{operator_name=~"{names}"}}'
+            lacking = (
+                f"count by ({FLINK_JOB}) ({operators}) unless count by ({FLINK_JOB}) ({nodes})"
             )
-        )
-        yield "no_metrics", "10m", " or ".join(lacking)
+            yield "no_metrics", 2 * limits.window, lacking

@@ -1,24 +1,28 @@
 """`inlong-metrics top`: each node and subtask, live or once."""
 
 import json
+import shutil
 import sys
-import time
 from argparse import Namespace
 from contextlib import suppress
 
 from .model import UnusableInput
 from .sources import Sources
-
-_GONE_AFTER_READINGS = 3
+from .table import table
 
 
 def run(arguments: Namespace) -> int:
-    sources = Sources(arguments.sources)
-    if failures := sources.poll():
-        raise failures[0]
+    sources = Sources(arguments.sources, arguments.interval)
+    sources.poll()
     history = sources.history
-    live = sources.endpoints and sys.stdout.isatty() and not (arguments.once or arguments.json)
-    if not live and not any(history.nodes()):
+    if sources.endpoints and sys.stdout.isatty() and not (arguments.once or arguments.json):
+        from .terminal import show_live
+
+        with suppress(KeyboardInterrupt):
+            show_live(sources)
+        return 0
+    sources.warn()
+    if not any(history.nodes()):
         raise UnusableInput(
             "found no InLong node; is inlong.metric.labels set? doctor may say more"
         )
@@ -28,22 +32,6 @@ def run(arguments: Namespace) -> int:
             for subtask, track in history.nodes()
         ]
         print(json.dumps(rows, indent=2))
-        return 0
-
-    from . import terminal
-
-    if not live:
-        terminal.print_table(history)
-        return 0
-    interval = arguments.interval or sources.default_interval
-
-    def refresh() -> list[UnusableInput]:
-        start = time.time()
-        failures = sources.poll()
-        if len(sources.endpoints) == len(arguments.sources):
-            history.forget_before(start - _GONE_AFTER_READINGS * interval)
-        return failures
-
-    with suppress(KeyboardInterrupt):
-        terminal.show_live(history, refresh, interval)
+    else:
+        print(*table(history, shutil.get_terminal_size().columns), sep="\n")
     return 0

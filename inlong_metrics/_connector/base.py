@@ -1,5 +1,6 @@
 """The methods that sources and sinks have in common, as users see them."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import ClassVar, TypeVar
@@ -109,7 +110,7 @@ class ExactlyMetric:
     ) -> None:
         """Count a record that you set aside yourself, and give it to the side output, if any."""
         kind = DirtyType(type)
-        self.invoke_dirty_with_estimate(record)
+        self.node.dirty.add(1, estimate_size(record), kind)
         self.node.dirty.keep(record, kind, error, {})
 
     # Checkpoints
@@ -153,7 +154,7 @@ class ExactlyMetric:
 
     def inc_num_snapshot_complete(self) -> None:
         """Count a completed checkpoint, in place of `notify_checkpoint_complete`."""
-        self.node.checkpoints.completed.inc()
+        self.node.checkpoints.count_completion()
 
     inc_num_completed_snapshots = inc_num_snapshot_complete
 
@@ -190,6 +191,8 @@ class ExactlyMetric:
         `values()` and `state()` still work afterwards.
         """
         if not self.node.closed_by_flink:
+            if not isinstance(sys.exc_info()[1], Exception):  # A crash is no orderly end.
+                self.node.flag(catalog.HAS_ENDED)
             self.node.close(timeout)
 
 

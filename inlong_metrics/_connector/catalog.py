@@ -129,6 +129,10 @@ END_TO_END_LAG = gauge(
 WORST_END_TO_END_LAG = gauge(
     "maxEndToEndLag", "ms", "The greatest end-to-end lag of the last minute.", "max"
 )
+LAST_WRITE_AGE = gauge("lastWriteAge", "ms", "Time since a record was last written.", "min")
+UNWRITTEN_TIME = gauge(
+    "unwrittenTime", "ms", "How long serialized records have waited with none written.", "max"
+)
 ROWS_OUT = {
     kind: counter(f"num{name}RecordsOut", "{record}", f"{what} written by a Java sink.", exact=True)
     for kind, name, what in (
@@ -144,6 +148,9 @@ DIRTY_RECORDS = counter(
     "dirtyRecordsOut", "{record}", "Records set aside as dirty.", exact=True, fault=True
 )
 DIRTY_BYTES = counter("dirtyBytesOut", "By", "Bytes set aside as dirty.", exact=True, fault=True)
+DIRTY_UNREAD = counter(
+    "dirtyRecordsUnread", "{record}", "Dirty records that were never counted in numRecordsIn."
+)
 FILTERED = counter("numRecordsFiltered", "{record}", "Records left out on purpose.", exact=True)
 SIDE_OUTPUT_ERRORS = counter(
     "dirtySideOutputErrors", "{record}", "Dirty records that side output failed on.", fault=True
@@ -155,10 +162,15 @@ TRANSFORM_TIME = timer("processingLatency", "Durations of the calls to transform
 BUSY_TIME = gauge(
     "busyTimeMsPerSecond", "ms/s", "Time spent in wrapped hooks, over the last 5 s.", "max"
 )
+OLDEST_CALL = gauge(
+    "oldestCallAge", "ms", "Age of the oldest wrapped call that is still running, or 0.", "max"
+)
 RESTARTS = gauge(
     "numRestarts", "{restart}", "Restores from state; in PyFlink, the attempt number.", "max"
 )
 START_TIME = gauge("startTimestampMs", "ms", "When this run of the source or sink began.", "min")
+IS_BOUNDED = gauge("isBounded", "", "1 if the source or sink is expected to end.", "max")
+HAS_ENDED = gauge("hasEnded", "", "1 once it has been closed, or its input has ended.", "min")
 
 section("Checkpoints")
 CREATED = counter("numSnapshotCreate", "{checkpoint}", "Snapshots taken.", merge=max)
@@ -192,6 +204,31 @@ CHECKPOINT_TIME = timer("snapshotToCheckpointTime", "Times from snapshot to comp
 CHECKPOINT_SIZE = gauge(
     "lastCheckpointSize", "By", "Size of the last checkpoint that was given one.", "latest"
 )
+LAST_CHECKPOINT_AGE = gauge(
+    "lastCheckpointAge", "ms", "Time since a checkpoint last completed.", "max"
+)
+CHECKPOINT_OVERDUE = gauge(
+    "checkpointOverdueTime",
+    "ms",
+    "How long records have waited for a checkpoint, beyond three times their usual wait.",
+    "max",
+)
+
+section("Reconciliation")
+CHECKPOINT_ID = gauge("lastCheckpointId", "", "Id of the last completed checkpoint.", "max")
+CHECKPOINTED_IN = gauge("checkpointedRecordsIn", "{record}", "Records read before it.", "sum")
+CHECKPOINTED_OUT = gauge("checkpointedRecordsOut", "{record}", "Records written before it.", "sum")
+CHECKPOINTED_FILTERED = gauge(
+    "checkpointedFiltered", "{record}", "Records filtered before it.", "sum"
+)
+CHECKPOINTED_DIRTY = gauge(
+    "checkpointedDirty", "{record}", "Records read and then set aside before it.", "sum"
+)
+CHECKPOINTED_SUM = gauge(
+    "checkpointedSum", "", "Its id plus these totals, to check that all were read together.", "sum"
+)
+SUBTASKS = gauge("numSubtasks", "{subtask}", "In PyFlink, the operator's parallelism.", "max")
+IS_RECONCILED = gauge("isReconciled", "", "1 or 0, as inlong.metric.reconcile says.", "max")
 
 section("Audit")
 AUDIT_BACKLOG = gauge(
@@ -250,6 +287,9 @@ PHASE_START = gauge(
 )
 
 section("Kafka")
+POLL_OVERDUE = gauge(
+    "pollOverdueTime", "ms", "How long a consumer's next statistics have awaited a poll.", "max"
+)
 COMMITS = counter("commitsSucceeded", "{commit}", "Offset commits that succeeded.")
 FAILED_COMMITS = counter("commitsFailed", "{commit}", "Offset commits that failed.")
 CURRENT_OFFSET = gauge(
@@ -354,9 +394,26 @@ class Role(NamedTuple):
     last_time: Spec
     times: Spec
     audit_id: int
+    checkpointed: Spec
 
 
 SOURCE = Role(
-    RECORDS_IN, BYTES_IN, DESERIALIZED, DESERIALIZE_ERRORS, LAST_DESERIALIZE, DESERIALIZE_TIME, 7
+    RECORDS_IN,
+    BYTES_IN,
+    DESERIALIZED,
+    DESERIALIZE_ERRORS,
+    LAST_DESERIALIZE,
+    DESERIALIZE_TIME,
+    7,
+    CHECKPOINTED_IN,
 )
-SINK = Role(RECORDS_OUT, BYTES_OUT, SERIALIZED, SERIALIZE_ERRORS, LAST_SERIALIZE, SERIALIZE_TIME, 8)
+SINK = Role(
+    RECORDS_OUT,
+    BYTES_OUT,
+    SERIALIZED,
+    SERIALIZE_ERRORS,
+    LAST_SERIALIZE,
+    SERIALIZE_TIME,
+    8,
+    CHECKPOINTED_OUT,
+)

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from .._core.messages import MetricConfigError
 from .._core.reading import Spec
-from .._core.series import Timer
+from .._core.series import TICK_SECONDS, Timer
 from .._core.tree import Branch, Tree
 from . import catalog
 from .audit.tallies import Channel
@@ -12,6 +12,7 @@ from .catalog import Role
 from .dirty_record import DirtySink
 from .options import LABELS_KEY, MetricOption, RegisteredMetric
 from .parts.audit import Audit, NoAudit
+from .parts.calls import Calls
 from .parts.checkpoints import Checkpoints
 from .parts.dirty import dirty_for
 from .parts.metrics import Metrics, Part, Totals
@@ -40,6 +41,7 @@ class Node:
         self._closed = False
 
         self.dirty = dirty_for(metrics, option.dirty if option else None, dirty_sink)
+        self.calls = metrics.attach(Calls(metrics))
         self._busy_timers: dict[Timer, None] = {}
         self.timer = self.busy_timer(role.times)
         self.successes = metrics.counter(role.successes, self.timer.wrapped_calls).cell
@@ -47,12 +49,16 @@ class Node:
         metrics.gauge(role.last_time, self.timer.last)
         metrics.gauge(catalog.BUSY_TIME, self._busy_ms)
         metrics.gauge(catalog.START_TIME, self._start_ms)
+        if option is not None and option.bounded:
+            self.flag(catalog.IS_BOUNDED)
+        if option is not None and option.reconcile is not None:
+            self.flag(catalog.IS_RECONCILED, int(option.reconcile))
 
         audit_option = self._audit_option = option.audit if option else None
         self.audit = Audit(metrics, audit_option) if audit_option else NoAudit()
         channel = self.audit.channel((audit_option and audit_option.ids) or (role.audit_id,))
         self.traffic = metrics.attach(Traffic(metrics, role, self.timer, channel))
-        self.checkpoints = Checkpoints(metrics, self.audit, self._flush, counts_flush=is_sink)
+        self.checkpoints = Checkpoints(metrics, role, self.audit, self._flush)
         self.phases = Phases(metrics)
         self.totals = Totals(metrics)
         # The order matters: checkpoints add to the totals, and tie audit's counts to the barrier.
@@ -70,6 +76,9 @@ class Node:
         """Add a part that adds to what the others save."""
         self._parts.append(self.metrics.attach(part))
         return part
+
+    def flag(self, spec: Spec, value: int = 1) -> None:
+        self.metrics.gauge(spec).set(value)
 
     def settle(self) -> None:
         for part in self._parts:
@@ -113,10 +122,13 @@ class Node:
         self.dirty.flush()
 
     def _busy_ms(self) -> float:
-        return min(1000.0, sum(timer.busy_ms_per_second() for timer in self._busy_timers.copy()))
+        finished = sum(timer.busy_ms_per_second() for timer in self._busy_timers.copy())
+        return min(1000.0, finished + self.calls.oldest_ms() / TICK_SECONDS)
 
     def _start_ms(self) -> int:
-        return int(self.metrics.branch.start_time * 1000)
+        """Workers that come and go in a shared registry are one run."""
+        branch = self.metrics.branch
+        return int((branch.tree.share or branch).start_time * 1000)
 
 
 class OffNode(Node):

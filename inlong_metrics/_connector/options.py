@@ -13,6 +13,8 @@ from .._core.messages import MetricConfigError, bad_option
 from .records import RowKind
 
 LABELS_KEY = "inlong.metric.labels"
+RECONCILE_KEY = "inlong.metric.reconcile"
+BOUNDED_KEY = "inlong.metric.bounded"
 HOSTS_KEY = "metrics.audit.proxy.hosts"
 IDS_KEY = "metrics.audit.key"
 CHANGELOG_KEY = "metrics.changelog.audit.key"
@@ -33,6 +35,7 @@ _DIRTY_KEYS = (
 )
 KEYS = frozenset(
     [LABELS_KEY, HOSTS_KEY, IDS_KEY, CHANGELOG_KEY, CLOSE_TIMEOUT_KEY, *_DIRTY_KEYS]
+    + [RECONCILE_KEY, BOUNDED_KEY]
     + [SIDE_OUTPUT + key for key in _S3_KEYS.split()]
 )
 
@@ -114,13 +117,15 @@ class MetricOption:
 
     option = MetricOption.from_options({"inlong.metric.labels": "groupId=g&streamId=s"})
 
-    `audit` and `dirty` are None where none of their keys is set.
+    `audit`, `dirty` and `reconcile` are None where none of their keys is set.
     """
 
     label_pairs: tuple[tuple[str, str], ...]
     registered_metric: RegisteredMetric = RegisteredMetric.ALL
     audit: AuditOption | None = None
     dirty: DirtyOption | None = None
+    reconcile: bool | None = None
+    bounded: bool = False
 
     def __repr__(self) -> str:
         return (
@@ -164,9 +169,12 @@ class MetricOption:
         labels = _parse_labels(settings.text(options, LABELS_KEY), LABELS_KEY)
         audit = _read_audit(options, labels)
         dirty = _read_dirty(options)
+        choice = settings.choice(options, RECONCILE_KEY, ("true", "false"), "")
+        reconcile = choice == "true" if choice else None
+        bounded = settings.flag(options, BOUNDED_KEY, False)
         if not labels and dirty is None:
             return None
-        return cls(tuple(labels.items()), mode, audit, dirty)
+        return cls(tuple(labels.items()), mode, audit, dirty, reconcile, bounded)
 
 
 def is_ours(key: str) -> bool:

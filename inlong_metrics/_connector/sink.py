@@ -5,6 +5,7 @@ from datetime import tzinfo
 from functools import partial
 
 from .._core import checks
+from .._core.series import Count
 from . import catalog
 from .base import ExactlyMetric, Table
 from .dirty_record import DirtyType
@@ -15,6 +16,8 @@ from .hooks.writing import WriteProbe
 from .node import Node
 from .parts.metrics import Metrics
 from .parts.tables import Tables, table_path, topic_path
+from .parts.traffic import Traffic
+from .parts.waits import WaitForWrite
 from .parts.writes import TableCounts, Writes
 from .sizes import estimate_size
 from .times import Time
@@ -84,6 +87,10 @@ class SinkExactlyMetric(ExactlyMetric, _Writer):
         self._writes = node.add_last(Writes(metrics, node.traffic, node.audit, node.checkpoints))
         metrics.gauge(catalog.END_TO_END_LAG, self._traffic.emit_lag)
         metrics.gauge(catalog.WORST_END_TO_END_LAG, self._traffic.worst_recent_lag)
+        written = metrics.counter(catalog.RECORDS_OUT).since_start
+        metrics.gauge(catalog.LAST_WRITE_AGE, partial(_last_write_ms, self._traffic, written))
+        serialized = metrics.counter(catalog.SERIALIZED).since_start
+        metrics.attach(WaitForWrite(metrics, serialized, written))
         self._tables = node.add(
             Tables(metrics, catalog.SINK, partial(SinkTable, self, self._writes))
         )
@@ -177,7 +184,7 @@ class SinkTable(Table, _Writer):
     def invoke_dirty(self, rows: int, size: int) -> None:
         """Count `rows` dirty records of `size` bytes in all."""
         rows, size = checks.amounts(rows, size)
-        self._dirty.add(rows, size)
+        self._dirty.add(rows, size, DirtyType.UNDEFINED)
         self._dirty_records.inc(rows)
         self._dirty_bytes.inc(size)
 
@@ -193,3 +200,7 @@ class SinkTable(Table, _Writer):
         self.invoke_dirty_with_estimate(record)
         names = {key: value or "" for key, value in self._counts.path}
         self._dirty.keep(record, kind, error, names)
+
+
+def _last_write_ms(traffic: Traffic, written: Count) -> float | None:
+    return traffic.idle_ms() if written() else None

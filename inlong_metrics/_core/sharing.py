@@ -38,7 +38,7 @@ class Share:
             if self.temporary
             else checked_folder(shared, create=True)
         )
-        self.id = ""
+        self.id, self.start_time = "", 0.0
         self.counted_already: set[Path] = set()
         """The nodes that were restored from a state whose counts the folder has."""
 
@@ -55,7 +55,7 @@ class Share:
                 raise
             _warn(self.path, "A copy of a shared registry reports on its own: %s", error)
             return False
-        self.id = member.folder.id
+        self.id, self.start_time = member.folder.id, member.folder.start_time
         member.add(tree)
         return True
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from .._connector import catalog
 from .._core.distribution import QUANTILES, Distribution, upper_bound
 from .._core.reading import Kind, Path, Reading, Sample
 
@@ -118,6 +119,8 @@ def _counter(count: int) -> Change:
 
 def _figures(sample: Sample) -> Change:
     figures: Change = {"kind": sample.spec.kind.value}
+    if sample.spec is catalog.OLDEST_CALL:
+        figures["growsInSilence"] = True  # A call that hangs in C may stop all of Python.
     if sample.spec.kind in (Kind.METER, Kind.HISTOGRAM):
         figures["count"] = _for_java(sample.since_start)
     if sample.histogram is None:

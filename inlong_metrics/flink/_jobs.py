@@ -123,6 +123,7 @@ class Jobs:
             if give_hosts(stream_graph, self.enabled) or measures:
                 library().ship_with(configuration)
             warn_of_missing_reporters(configuration)
+            library().new("Functions$Finder").noteIfBounded(stream_graph)
 
     def _measure_connectors(
         self, stream_graph: Any, get_graph: Callable[[], Any], configuration: Any, restoring: bool

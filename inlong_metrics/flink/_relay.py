@@ -101,6 +101,8 @@ class Counts:
         if abilities.has_kinds:
             specs = catalog.ROWS_IN if role is catalog.SOURCE else catalog.ROWS_OUT
             self._kinds = {kind: metrics.counter(specs[kind]) for kind in RowKind}
+        if role is catalog.SINK:
+            node.calls.watch()
         if not abilities.has_format:
             metrics.leave_out(role.successes, role.last_time, role.times, catalog.BUSY_TIME)
         if not abilities.sees_errors:
@@ -117,7 +119,9 @@ class Counts:
                 of_counts(timings, report["nanos"] / 1e6, report["lastNanos"] / 1e6)
             )
         node.errors.value += report["errors"]
-        node.dirty.add(report["dirtyRecords"], report["dirtyBytes"])
+        is_source = node.role is catalog.SOURCE
+        cause = DirtyType.DESERIALIZE_ERROR if is_source else DirtyType.SERIALIZE_ERROR
+        node.dirty.add(report["dirtyRecords"], report["dirtyBytes"], cause)
         if report["writeErrors"]:
             node.metrics.counter(catalog.WRITE_ERRORS).inc(report["writeErrors"])
         for minute, amounts in report["minutes"].items():

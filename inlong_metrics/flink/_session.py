@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from .._connector import catalog
 from .._connector.base import ExactlyMetric
 from .._connector.node import Node
 from .._connector.state import MetricState, common_part, merged
@@ -28,7 +29,8 @@ _COMMIT_SECONDS = 60
 _STUCK_SECONDS = 60  # Past the checkpoint timeout.
 _CHANGES_PER_FRAME = 1000
 _DONE = Message("done")
-_WITHOUT_REPLY = ("counts", "dirty")
+_NO_CHANGES = Message("values", {"changes": []})
+_WITHOUT_REPLY = ("counts", "dirty", "writing")
 
 running: dict[str, "Session"] = {}
 """The connected sessions of this process, by key."""
@@ -86,6 +88,7 @@ class Session:
         self._handlers["counts"] = count
         if counts is not None:
             self._handlers["dirty"] = lambda event: counts.keep(event.fields)
+            self._handlers["writing"] = lambda event: metric.node.calls.report(event.fields["ms"])
 
     def add_flush(self, function: Any, *names: str) -> None:
         """Run a function's `snapshot_state` at each barrier. Its failures count for these nodes."""
@@ -178,6 +181,7 @@ class Session:
             checkpoints.errors.restored = max(checkpoints.errors.restored, errors)
             # State cannot count these: a job that fails before each checkpoint restores the same.
             checkpoints.restarts = fields["attempt"]
+            _describe_job(metric.node, fields)
         if not fields["checkpointing"]:
             self._commit_due = self.registry.clock.monotonic() + _COMMIT_SECONDS
         self._flush_seconds = fields["checkpointTimeout"] / 1000 + _STUCK_SECONDS
@@ -205,6 +209,7 @@ class Session:
     def _complete(self, event: Message) -> None:
         for node in self._nodes():
             node.checkpoints.complete(event.fields["id"])
+        self._send_now.set()  # So that all nodes show the totals of the same checkpoint.
         if self._input_ended:
             self._deliver_audit()
 
@@ -221,6 +226,7 @@ class Session:
         self._flush(self._last_barrier + 1)
         for node in self._nodes():
             node.dirty.flush()
+            node.flag(catalog.HAS_ENDED)
         if not event.fields["checkpointFollows"]:
             self._commit_audit()
             self._deliver_audit()
@@ -294,7 +300,7 @@ class Session:
         try:
             while not self._closed:
                 cpu = time.thread_time()
-                for message in self.current_values():
+                for message in self.current_values() or [_NO_CHANGES]:
                     values.send(message)
                 # With very many series, sending slows down before it takes a tenth of the time.
                 time.sleep(9 * (time.thread_time() - cpu))
@@ -310,6 +316,15 @@ def answer_here(key: str, frame: str) -> str:
     reply = running[key].answer(Message.from_frame(frame))
     assert reply is not None
     return reply.to_frame()
+
+
+def _describe_job(node: Node, fields: Mapping[str, Any]) -> None:
+    node.checkpoints.totals.is_meaningful = fields.get("aligned", True)
+    if interval := fields.get("checkpointInterval"):
+        node.checkpoints.wait.expect_every(interval / 1000)
+    for spec, name in ((catalog.SUBTASKS, "subtasks"), (catalog.IS_BOUNDED, "bounded")):
+        if fields.get(name):
+            node.flag(spec, int(fields[name]))
 
 
 def _write_states(states: Mapping[str, MetricState]) -> str:

@@ -26,7 +26,11 @@ class Offsets(NamedTuple):
 
     current: int | None
     committed: int | None
-    lag: int | None
+    position: int | None
+    """The offset of the next record that `poll` will give."""
+    end: int | None
+    is_fetched: bool
+    """Whether its broker has been asked for records since the document before."""
 
 
 class Statistics(NamedTuple):
@@ -47,7 +51,7 @@ def parse(document: str | bytes, before: Statistics | None) -> Statistics:
         _number(root["ts"]),
         _number(root[f"{way}msgs"]),
         _number(root[f"{way}msg_bytes"]),
-        {name: _number(broker["req"].get(request, 0)) for name, broker in brokers.items()},
+        {name: _number(broker.get("req", {}).get(request, 0)) for name, broker in brokers.items()},
     )
     gauges = {
         catalog.REQUESTS_IN_FLIGHT: sum(
@@ -56,6 +60,7 @@ def parse(document: str | bytes, before: Statistics | None) -> Statistics:
         catalog.REQUEST_LATENCY: _mean(broker["rtt"] for broker in brokers.values()) / 1000,
         catalog.BATCH_SIZE: _mean(topic["batchsize"] for topic in topics.values()),
     }
+    made = dict(totals.requests)
     if before is not None and before.client == root["name"]:
         earlier = before.totals
         made = {name: n - earlier.requests.get(name, 0) for name, n in totals.requests.items()}
@@ -69,8 +74,9 @@ def parse(document: str | bytes, before: Statistics | None) -> Statistics:
             gauges[catalog.FETCH_SIZE] = _ratio(size, requests)
             fetched_from = (brokers[name]["rtt"] for name, count in made.items() if count > 0)
             gauges[catalog.FETCH_LATENCY] = _mean(fetched_from) / 1000
+    fetched = {brokers[name].get("nodeid") for name, count in made.items() if count > 0}
     partitions = {
-        (name, int(number)): _offsets(partition)
+        (name, int(number)): _offsets(partition, partition.get("broker") in fetched)
         for name, topic in topics.items()
         for number, partition in topic["partitions"].items()
         if consumer and int(number) >= 0 and partition["desired"]
@@ -79,18 +85,21 @@ def parse(document: str | bytes, before: Statistics | None) -> Statistics:
     return Statistics(root["name"], consumer, totals, measured, partitions)
 
 
-def _offsets(partition: Mapping[str, Any]) -> Offsets:
-    following, committed, stored_lag, committed_lag = (
-        int(value) if _number(value) >= 0 else None
-        for value in (
-            partition["app_offset"],
-            partition["committed_offset"],
-            partition["consumer_lag_stored"],
-            partition["consumer_lag"],
-        )
-    )
-    lag = committed_lag if stored_lag is None else stored_lag
-    return Offsets(following - 1 if following else None, committed, lag)
+def _offsets(partition: Mapping[str, Any], is_fetched: bool) -> Offsets:
+    def known(name: str) -> int | None:
+        return int(value) if _number(value := partition.get(name, -1)) >= 0 else None
+
+    following, committed = known("app_offset"), known("committed_offset")
+    # With nothing in the queue, the fetcher's position is the consumer's, even after a seek.
+    is_drained = known("fetchq_cnt") == 0 and partition.get("fetch_state") == "active"
+    position = known("next_offset") if is_drained else following
+    # librdkafka's own lags count from commits, but they show which end the isolation level has.
+    end, highest = known("ls_offset"), known("hi_offset")
+    stored, stored_lag = known("stored_offset"), known("consumer_lag_stored")
+    reads_uncommitted = stored is not None and stored_lag and stored + stored_lag == highest
+    if end is None or reads_uncommitted or (position or 0) > end:
+        end = highest
+    return Offsets(following - 1 if following else None, committed, position, end, is_fetched)
 
 
 def _mean(windows: Iterable[Mapping[str, Any]]) -> float:

@@ -13,6 +13,7 @@ from .._connector.sizes import estimate_size
 from .._connector.source import SourceExactlyMetric
 from .._core.messages import WarnOnce
 from . import _kafka_statistics as kafka_statistics
+from ._kafka_lag import Lags
 from ._kafka_statistics import Offsets, Partition, Statistics
 
 _OFFSETS = (catalog.CURRENT_OFFSET, catalog.COMMITTED_OFFSET)
@@ -33,17 +34,19 @@ class KafkaMetrics:
         self._metrics = Metrics(metric.group.branch)
         self._latest: Statistics | None = None
         self._partitions: dict[Partition, Metrics] = {}
-        self._lags: dict[Partition, int] = {}
+        self._lags = Lags(self._metrics.clock.monotonic)
         self._revoked: set[Partition] = set()
         self._warn = WarnOnce()
         if isinstance(metric, SourceExactlyMetric):
             self._reader = self._metrics.below((("KafkaSourceReader", None),))
             self._succeeded = self._reader.counter(catalog.COMMITS)
             self._failed = self._reader.counter(catalog.FAILED_COMMITS)
-            metric.set_pending(self._pending_records)
+            metric.set_pending(self._lags.total)
+            self._metrics.gauge(catalog.POLL_OVERDUE, self._lags.overdue_ms)
 
     def config(self, interval_ms: int = 5000) -> dict[str, Any]:
         """Return the client settings that feed these metrics."""
+        self._lags.interval = interval_ms / 1000
         config = {"statistics.interval.ms": interval_ms, "stats_cb": self.on_statistics}
         if isinstance(self._metric, SourceExactlyMetric):
             config["on_commit"] = self.on_commit
@@ -56,7 +59,7 @@ class KafkaMetrics:
         except Exception as error:
             self._warn("malformed", "A Kafka statistics document is ignored: %r", error)
             return
-        self._latest = statistics
+        before, self._latest = self._latest, statistics
         client = "KafkaConsumer" if statistics.consumer else "KafkaProducer"
         for spec, value in statistics.gauges.items():
             self._metrics.below(((client, None),)).gauge(spec).set(value)
@@ -66,6 +69,10 @@ class KafkaMetrics:
             self._forget(self._partitions.keys() - owned.keys())
             for partition, offsets in owned.items():
                 self._update(partition, offsets)
+            seconds = statistics.totals.microseconds / 1e6
+            is_next = before is not None and before.client == statistics.client
+            gap = seconds - before.totals.microseconds / 1e6 if before and is_next else 0
+            self._lags.update(owned, seconds, gap)
 
     def on_commit(self, error: Any, partitions: Iterable[Any]) -> None:
         """Count an offset commit. After a synchronous one, which has no callback, call this."""
@@ -89,7 +96,8 @@ class KafkaMetrics:
             sink.topic(message.topic()).invoke(1, estimate_size(message), timestamp_of(message))
 
     def on_assign(self, consumer: Any, partitions: Iterable[Any]) -> None:
-        """Let the partitions have series again. Give this to `subscribe`."""
+        """Let the partitions have series. Give this to `subscribe`, or call it after `assign`."""
+        self._lags.consumer = consumer
         self._revoked -= {(partition.topic, partition.partition) for partition in partitions}
 
     def on_revoke(self, consumer: Any, partitions: Iterable[Any]) -> None:
@@ -103,21 +111,12 @@ class KafkaMetrics:
         if group is None or group.branch.closed:
             path = (("topic", partition[0]), ("partition", str(partition[1])))
             group = self._partitions[partition] = self._reader.below(path)
-            group.gauge(catalog.PARTITION_LAG, partial(self._lags.get, partition))
+            group.gauge(catalog.PARTITION_LAG, partial(self._lags.of, partition))
         for spec, offset in zip(_OFFSETS, offsets, strict=False):
             group.gauge(spec).set(-1 if offset is None else offset)
-        if offsets.lag is None:
-            self._lags.pop(partition, None)
-        else:
-            self._lags[partition] = offsets.lag
 
     def _forget(self, partitions: Iterable[Partition]) -> None:
         for partition in partitions:
-            self._lags.pop(partition, None)
+            self._lags.forget(partition)
             if (group := self._partitions.pop(partition, None)) is not None:
                 group.close()
-
-    def _pending_records(self) -> int | None:
-        lags = self._lags.copy()
-        unknown = self._latest is None or (self._partitions and not lags)
-        return None if unknown else sum(lags.values())

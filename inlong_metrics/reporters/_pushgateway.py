@@ -113,7 +113,13 @@ class _Pusher:
                 live[key] = total
                 if earlier is not None:
                     closed[key] = (now, earlier[1])
-        kept = [item for item in closed.items() if now - item[1][0] < _CLOSED_GROUPS_STAY_SECONDS]
+        reopened = {key[:2] for key in live}
+        kept = [
+            (key, (when, sample))
+            for key, (when, sample) in closed.items()
+            if now - when < _CLOSED_GROUPS_STAY_SECONDS
+            if is_total(sample) or key[:2] not in reopened
+        ]
         closed = dict(kept[-self._registry.max_series :])
         samples = {key: sample for key, (_, sample) in closed.items()} | live
         self._send("PUT", self._page.of(_one_scope_for_each_group(samples)))

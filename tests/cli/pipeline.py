@@ -29,7 +29,7 @@ DEFAULTS = {
     "flushes": True,
     "snapshot_fails": False,
     "completion_delay": lambda checkpoint_id: 0,
-    "crash_at": None,
+    "crashes_at": (),
 }
 
 
@@ -100,8 +100,8 @@ class Subtask:
             while self.completions and self.completions[0][0] <= now:
                 self.source.notify_checkpoint_complete(self.completions[0][1])
                 self.sink.notify_checkpoint_complete(self.completions.popleft()[1])
-            if self.crash_at and now > self.crash_at:
-                self.crash_at = None
+            if self.crashes_at and now > self.crashes_at[0]:
+                self.crashes_at = self.crashes_at[1:]
                 self.source.close()
                 self.sink.close()
                 self.open(self.source.state(), self.sink.state())

@@ -6,7 +6,7 @@ import pytest
 from inlong_metrics import CdcExactlyMetric, MetricRegistry, MetricState, RowKind, SinkExactlyMetric
 from inlong_metrics._connector import catalog
 from inlong_metrics.integrations.process import ProcessMetrics
-from inlong_metrics.reporters import PrometheusReporter
+from inlong_metrics.reporters import OtlpReporter, PrometheusReporter
 from tests.support.dashboards import queries
 from tests.support.helpers import eventually, option
 from tests.support.prometheus import prometheus
@@ -27,7 +27,7 @@ ROWS = [
 PLACES = {
     "commitsSucceeded commitsFailed": [("KafkaSourceReader", None)],
     "records-lag": [("KafkaSourceReader", None), ("topic", "t"), ("partition", "0")],
-    " ".join(spec.name for spec in catalog.SECTIONS["Kafka"][5:]): [("KafkaConsumer", None)],
+    " ".join(spec.name for spec in catalog.SECTIONS["Kafka"][6:]): [("KafkaConsumer", None)],
     "numWriters usedWriteBufferSizeByte": [("paimon", None), ("table", "t"), ("writeBuffer", None)],
     " ".join(spec.name for spec in catalog.SECTIONS["Paimon"][2:]): [
         ("paimon", None),
@@ -58,7 +58,8 @@ def everything(registry, state):
         for key, value in path:
             group = group.add_group(key, value)
         for name in names.split():
-            getattr(group, catalog.SPECS[name].kind.value)(name)
+            spec = catalog.SPECS[name]
+            getattr(group, spec.kind.value)(name, unit=spec.unit)
     return cdc, sink
 
 
@@ -95,6 +96,19 @@ def test_every_query_finds_data_in_a_real_prometheus_and_a_restore_is_no_spike(
         eventually(lambda: server.value("timestamp(up)") > scraped)
         assert server.value(by_title["Records per second"]) < 1
         assert server.value(f"max({by_title['Dirty records per second']}) or vector(0)") < 1
+    process.close()
+
+
+def test_every_query_finds_data_that_came_through_otlp(command, tmp_path):
+    registry = MetricRegistry()
+    _nodes, process = everything(registry, None), ProcessMetrics(registry)
+    with (
+        prometheus(tmp_path, version_3=True) as server,
+        OtlpReporter(registry, f"{server.url}/api/v1/otlp/v1/metrics", 0.2),
+    ):
+        for _, title, query in queries(json.loads(command("dashboard")[1])):
+            if not re.search("JVM|Watermarks|State size", title):
+                eventually(lambda query=query: server.value(f"count({query})") > 0)
     process.close()
 
 

@@ -18,6 +18,7 @@ HEALTHY = {
     "dirtyRecordsOut": f"0+1x{N}",
     "numSnapshotError": f"1+0x{N}",
     "numSnapshotAborted": f"0+0x{N}",
+    "numSnapshotComplete": f"0+1x{N}",
     "currentFetchEventTimeLag": f"50+0x{N}",
     "currentEmitEventTimeLag": f"60+0x{N}",
     "sourceIdleTime": f"5+0x{N}",
@@ -29,10 +30,18 @@ HEALTHY = {
 }
 GROWING = dict.fromkeys(["currentFetchEventTimeLag", "currentEmitEventTimeLag"], f"0+5000x{N}")
 OLD = dict.fromkeys(GROWING, f"900000+0x{N}")
+# Its last scrape is 43 minutes before the alerts are looked at.
+ENDS = dict.fromkeys(["startTimestampMs", "numSnapshotError"], "1+0x20 stale")
+TARGET = {"job": "j", "instance": "b"}
 CASES = [
     ("", {}),
     ("Backpressure", {**GROWING, "sourceIdleTime": "0 2000 4000 " * (N // 3)}),
-    ("SlowFetch", OLD),
+    ("", OLD),
+    ("SlowFetch", {**OLD, "pendingRecords": f"90000+0x{N}"}),
+    ("", {**OLD, "pendingRecords": f"90000-400x{N}"}),
+    ("Hung", {"oldestCallAge": f"0+15000x{N}"}),
+    ("CheckpointsStopped", {"checkpointOverdueTime": f"0+15000x{N}"}),
+    ("", {"numSnapshotAborted": "0+0x175 1+0x25"}),
     ("", {**OLD, "pendingRecords": f"0+0x{N}"}),
     ("SlowProcessing", {"currentEmitEventTimeLag": f"30000+0x{N}"}),
     ("Skew", {"sourceIdleTime": f"0+15000x{N}", "pendingRecords": f"0+0x{N}"}),
@@ -43,7 +52,8 @@ CASES = [
     ("CheckpointsSlow", {"snapshotToCheckpointTimeLag": "300+0x120 40000+0x80"}),
     ("Errors", {"numDeserializeError": f"0+100x{N}"}),
     ("Dirty", {"dirtyRecordsOut": f"0+100x{N}"}),
-    ("StuckSink", {"numRecordsOut": f"7+0x{N}", "numSerializeSuccess": f"0+9x{N}"}),
+    ("StuckSink", {"unwrittenTime": f"5000000+15000x{N}"}),
+    ("", {"unwrittenTime": f"0+15000x{N}"}),
     ("", {"numRestarts": "4+0x170 5+0x30", "startTimestampMs": "1000+0x170 2000+0x30"}),
     # Crash loops: the error count never moves, and most scrapes find no series at all.
     (
@@ -62,11 +72,35 @@ def node_series(naming, subtask, values, **more):
             names = [
                 f"{FLINK}groupId_streamId_nodeId_{name}{suffix}" for suffix in ("", "ForMeter")
             ]
-        elif name.startswith(("num", "dirty")) and name != "numRestarts":
+        elif name.startswith(("num", "dirty")) and name not in ("numRestarts", "numSubtasks"):
             names = [f"inlong_{name}_total", f"inlong_{name}_exact"]
         else:
             names = [f"inlong_{name}"]
         yield from ({"series": f"{full}{{{inside}}}", "values": points} for full in names)
+
+
+def up(points):
+    return {"series": 'up{job="j",instance="b"}', "values": points}
+
+
+def stream(naming, sinks_checkpoint, written, **more):
+    """Ten records were read, as of checkpoint 7."""
+    source = {
+        "lastCheckpointId": 7,
+        "checkpointedRecordsIn": 10,
+        "checkpointedSum": 17,
+        "isReconciled": 1,
+    }
+    sink = {
+        "lastCheckpointId": sinks_checkpoint,
+        "checkpointedRecordsOut": written,
+        "checkpointedSum": sinks_checkpoint + written,
+    }
+    for node, values in (("in", source), ("out", sink | more)):
+        values |= {"checkpointedFiltered": 0, "checkpointedDirty": 0, "startTimestampMs": 1}
+        yield from node_series(
+            naming, 0, {name: f"{n}+0x{N}" for name, n in values.items()}, nodeId=node
+        )
 
 
 def expects(series, expression, samples, time="48m"):
@@ -83,7 +117,7 @@ def fires(alerts, series):
 def run_promtool(command, folder, naming, tests):
     status, rules, _ = command("rules", "--naming", naming)
     (folder / "rules.yml").write_text(rules)
-    document = {"rule_files": ["rules.yml"], "evaluation_interval": "1m", "tests": tests}
+    document = {"rule_files": ["rules.yml"], "evaluation_interval": "2m", "tests": tests}
     (folder / "tests.yml").write_text(json.dumps(document))
     done = subprocess.run(
         [program("promtool"), "test", "rules", "tests.yml"],
@@ -116,7 +150,20 @@ def test_each_fault_raises_its_alert_and_no_other(command, tmp_path, naming):
         ),
         ("Restarts", flink_own("jobmanager_job_numRestarts", "0+0x170 1+1x30")),
         ("CheckpointsFail", flink_own("jobmanager_job_numberOfFailedCheckpoints", f"0+1x{N}")),
-        ("Unreachable", node_series(naming, 0, {"startTimestampMs": "1+0x160 stale"})),
+        ("Unreachable", node_series(naming, 0, ENDS)),
+        ("", node_series(naming, 0, ENDS | {"isBounded": "1+0x20 stale"})),
+        ("", [*node_series(naming, 1, ENDS, **TARGET), *healthy(0), up("1+0x200")]),
+        ("", [*node_series(naming, 1, ENDS, **TARGET), *healthy(0), up("1+0x20 stale")]),
+        (
+            "Unreachable",
+            [*node_series(naming, 1, ENDS, **TARGET), *healthy(0), up("1+0x20 0+0x180")],
+        ),
+        ("RecordsLost", stream(naming, 7, 9)),
+        ("", stream(naming, 7, 10)),
+        ("", stream(naming, 6, 9)),
+        ("", stream(naming, 7, 9, checkpointedSum=17)),
+        ("", stream(naming, 7, 9, numSubtasks=2)),
+        ("", stream(naming, 7, 9, isReconciled=0)),
     ]
     if naming == "flink":
         source = flink_own(
@@ -152,3 +199,10 @@ def test_a_failover_gives_no_spike_and_no_double_count(command, tmp_path, naming
         expects(series, f"sum({peak} >= 100 < bool 105)", [("{}", 1)], "19m"),
     ]
     run_promtool(command, tmp_path, naming, tests)
+
+
+def test_whole_labels_give_their_keys(command):
+    assert command("rules", "--labels", "groupId=g&streamId=s") == command(
+        "rules", "--labels", "groupId, streamId"
+    )
+    assert command("rules", "--labels", "groupId=g,streamId=s")[0] == 2

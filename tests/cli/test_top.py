@@ -103,7 +103,7 @@ def test_a_large_log_takes_little_memory_and_keeps_each_task_manager():
     stream = io.BytesIO((other + (java_report(5) + "filler\n" * 1000) * 5000).encode())
     tracemalloc.start()
     try:
-        readings = logs.read_log(stream, "", 0)
+        readings = logs.read_log(iter(lambda: stream.read(2**20), b""), "", "")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -186,7 +186,37 @@ def test_live_on_a_terminal_with_progress_and_a_lost_endpoint(registry, tmp_path
     os.close(screen)
 
 
-@pytest.mark.parametrize("name", ["top", "doctor"])
+def test_keys_scroll_and_quit_on_a_small_ascii_terminal(registry):
+    for number in range(40):
+        SinkExactlyMetric(option(f"订{number:02}"), registry).wrap_serialize(str)(1)
+    screen, terminal = pty.openpty()
+    with PrometheusReporter(registry, 0) as reporter:
+        env = child_environment(TERM="xterm", COLUMNS="100", LINES="15", PYTHONIOENCODING="ascii")
+        top = [sys.executable, "-m", "inlong_metrics", "top", f":{reporter.port}"]
+        with process(*top, stdin=terminal, stdout=terminal, env=env) as running:
+            for key, text in (
+                (b"", b"Rows 1 to 10 of 40"),
+                (b"\x1b[B", b"Rows 2 to"),
+                (b"    ", b"8ba239"),
+            ):
+                os.write(screen, key)
+                seen = b""
+                while text not in seen:
+                    seen += os.read(screen, 65536)
+            os.write(screen, b"q")
+            assert running.wait(20) == 0
+    os.close(screen)
+    os.close(terminal)
+
+
+def test_a_sinks_time_is_that_of_its_writes(command, registry, clock):
+    sink = SinkExactlyMetric(option(), registry)
+    sink.wrap_write(lambda _: clock.advance(2))(sink.wrap_serialize(str)(1))
+    with PrometheusReporter(registry, 0) as reporter:
+        assert " 2.0s " in command("top", f":{reporter.port}")[1]
+
+
+@pytest.mark.parametrize("name", ["top", "doctor", "reconcile"])
 def test_unusable_input_gets_one_line(command, tmp_path, registry, name):
     (tmp_path / "other").write_bytes(bytes(range(256)))
     with PrometheusReporter(registry, 0) as empty:

@@ -24,7 +24,7 @@ from tests.support.prometheus import prometheus
 def command(capsys):
     def run(name, *arguments):
         capsys.readouterr()
-        assert main([name, "--json", "--interval", "0.5", *map(str, arguments)]) < 2
+        assert main([name, "--json", "--interval", "0.5", *map(str, arguments)]) != 2
         return json.loads(capsys.readouterr().out)
 
     return run

@@ -86,13 +86,17 @@ def test_a_producer_and_two_consumers_through_a_rebalance(registry):
 
 def document(seconds, fetches, records, lags, **more):
     window = {"sum": 6000, "cnt": 3}
-    offsets = {"app_offset": 8, "committed_offset": -1001, "consumer_lag": -1}
+    offsets = {"app_offset": 8, "committed_offset": -1001, "broker": 1}
     owned = {
-        str(number): {**offsets, "consumer_lag_stored": lag or 0, "desired": lag is not None}
+        str(number): {
+            **offsets,
+            "hi_offset": -1 if lag in (None, -1) else 8 + lag,
+            "desired": lag is not None,
+        }
         for number, lag in lags.items()
     }
     brokers = {
-        "one": {"req": {"Fetch": fetches}, "rtt": window, "waitresp_cnt": 1},
+        "one": {"nodeid": 1, "req": {"Fetch": fetches}, "rtt": window, "waitresp_cnt": 1},
         "coordinator": {"req": {}, "rtt": {"sum": 14_000, "cnt": 1}, "waitresp_cnt": 2},
     }
     return json.dumps(
@@ -115,15 +119,24 @@ def test_figures_and_which_lags_count(registry):
         "fetch-rate": 2, "fetch-latency-avg": 2, "fetch-size-avg": 200, "records-per-request-avg": 20,
         "record-size-avg": 10, "batch-size-avg": 2000, "request-latency-avg": 5, "requests-in-flight": 3,
     }  # fmt: skip
-    assert (partitions(source, "records-lag"), source.values()["pendingRecords"]) == (
+    assert (partitions(source, "records-lag"), source.values().get("pendingRecords")) == (
         {0: 5, 3: 7},
-        12,
+        None,
     )
     assert partitions(source, "committedOffset") == {0: -1, 1: -1, 3: -1}
 
-    kafka.on_revoke(None, [confluent_kafka.TopicPartition("a.b", 3)])
-    kafka.on_statistics(latest)
+    kafka.on_revoke(None, [confluent_kafka.TopicPartition("a.b", n) for n in (1, 3)])
+    kafka.on_statistics(document(5, 15, 180, {0: 5, 1: -1, 3: 7}))
     assert (partitions(source, "records-lag"), source.values()["pendingRecords"]) == ({0: 5}, 5)
+
+
+def test_a_document_without_request_counts_is_read(registry, caplog):
+    sink = SinkExactlyMetric(option(), registry)
+    fields = json.loads(document(1, 1, 1, {}, type="producer", txmsgs=1, txmsg_bytes=1))
+    for broker in fields["brokers"].values():
+        del broker["req"]
+    KafkaMetrics(sink).on_statistics(json.dumps(fields))
+    assert (sink.values()["KafkaProducer.requests-in-flight"], caplog.text) == (3, "")
 
 
 def test_commit_outcomes(registry):
@@ -147,7 +160,7 @@ def test_a_malformed_document_is_logged_once_and_changes_nothing(registry, caplo
     kafka = KafkaMetrics(source)
     kafka.on_statistics(document(1, 1, 1, {0: 5}))
     before = source.values()
-    later = document(2, 9, 9, {0: 1, 1: "x"})
+    later = document(2, 9, 9, {0: 1, 1: 7}).replace("15", '"x"')
     for text in ("", "[]", "{}", later[:-5], later, document(2, 9, 9, {0: 1}, ts=None)):
         kafka.on_statistics(text)
     assert (source.values(), len(caplog.records)) == (before, 1)

@@ -12,7 +12,7 @@ from examples import kafka_consumer
 from inlong_metrics import MetricRegistry, SinkExactlyMetric, SourceExactlyMetric
 from inlong_metrics.integrations.kafka import KafkaMetrics
 from tests.support.audit_server import AuditServer
-from tests.support.helpers import option
+from tests.support.helpers import eventually, option
 from tests.support.kafka import kafka
 
 HOUR_MS = 3_600_000
@@ -86,3 +86,91 @@ def test_messages_give_their_bytes_and_lags_and_are_kept_whole(broker, tmp_path)
     assert (kept["data"], kept["origin"]["offset"]) == ("/w==", 51)
     assert kept["origin"]["key"] == {"base64": "aw=="}
     assert kept["origin"]["headers"] == [["h", {"base64": "MQ=="}]]
+
+
+class Reader:
+    """A consumer that stores and commits its offsets by hand."""
+
+    def __init__(self, broker, topic, **settings):
+        self.source = SourceExactlyMetric(option(), MetricRegistry())
+        kafka = KafkaMetrics(self.source)
+        manual = {
+            "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            "fetch.wait.max.ms": 20,
+        }
+        settings |= {"group.id": topic, "auto.offset.reset": "earliest", **manual}
+        self.consumer = Consumer(broker.settings | kafka.config(200) | settings)
+        self.consumer.subscribe([topic], on_assign=kafka.on_assign, on_revoke=kafka.on_revoke)
+
+    def lag(self):
+        return self.source.values().get("pendingRecords")
+
+    def read(self, count):
+        assert len(self.consumer.consume(count, 30)) == count
+
+    def settles(self, lag):
+        """No record may come meanwhile."""
+        eventually(lambda: self.consumer.poll(0.05) is None and self.lag() == lag, pause=0)
+
+
+def test_the_lag_counts_from_the_position_and_not_from_commits(broker):
+    broker.create("manual", partitions=1)
+    broker.write("manual", [b"x"] * 1000)
+    reader = Reader(broker, "manual")
+    reader.read(400)
+    reader.consumer.pause(reader.consumer.assignment())
+    reader.settles(600)
+    reader.consumer.commit(offsets=[TopicPartition("manual", 0, 100)], asynchronous=False)
+    reader.consumer.resume(reader.consumer.assignment())
+    reader.read(600)
+    reader.settles(0)
+
+    eventually(lambda: reader.lag() is None)  # Nothing polls now.
+    assert reader.source.values()["pollOverdueTime"] > 0
+    reader.settles(0)
+    reader.consumer.close()
+
+
+@pytest.mark.parametrize(("isolation", "visible"), [("read_committed", 0), ("read_uncommitted", 5)])
+def test_the_end_of_a_transactional_topic_is_no_lag(broker, isolation, visible):
+    broker.create(isolation, partitions=1)
+    producer = Producer(broker.settings | {"transactional.id": isolation})
+    producer.init_transactions(30)
+    for end in (producer.commit_transaction, producer.flush):
+        producer.begin_transaction()
+        for _ in range(5):
+            producer.produce(isolation, b"x")
+        end(30)
+    reader = Reader(broker, isolation, **{"isolation.level": isolation})
+    reader.read(5 + visible)
+    reader.settles(0)
+    producer.abort_transaction(30)
+    eventually(
+        lambda: (
+            reader.consumer.poll(0.05) is None
+            and reader.consumer.position([TopicPartition(isolation, 0)])[0].offset == 12
+        )
+    )
+    reader.settles(0)
+    reader.consumer.close()
+
+
+def test_a_paused_partition_beside_a_live_one_and_records_that_retention_took(broker):
+    from confluent_kafka.admin import AdminClient
+
+    broker.create("paused", partitions=2)
+    broker.write("paused", [b"x"] * 10)
+    reader, first = Reader(broker, "paused"), [TopicPartition("paused", 0)]
+    reader.read(10)
+    reader.consumer.pause(first)
+    broker.write("paused", [b"x"] * 200)
+    reader.read(100)
+    reader.settles(100)
+
+    admin = AdminClient(broker.settings)
+    for deletion in admin.delete_records([TopicPartition("paused", 0, 105)]).values():
+        deletion.result()
+    reader.consumer.resume(first)
+    reader.settles(0)
+    reader.consumer.close()

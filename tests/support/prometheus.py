@@ -23,16 +23,20 @@ class Prometheus:
 
 
 @contextmanager
-def prometheus(folder, *ports, rules=None, version_3=False):
+def prometheus(folder, *ports, rules=None, version_3=False, every="200ms"):
     config = {
         "global": {
-            "scrape_interval": "200ms",
-            "scrape_timeout": "200ms",
+            "scrape_interval": every,
+            "scrape_timeout": every,
             "evaluation_interval": "1s",
         },
         "rule_files": [str(rules)] if rules else [],
         "scrape_configs": [
-            {"job_name": "test", "static_configs": [{"targets": [f"127.0.0.1:{p}" for p in ports]}]}
+            {
+                "job_name": "test",
+                "honor_labels": True,
+                "static_configs": [{"targets": [f"127.0.0.1:{p}" for p in ports]}],
+            }
         ],
     }
     (folder / "prometheus.yml").write_text(json.dumps(config))

@@ -13,6 +13,8 @@ ONLY_INLONG_HAS = {
     catalog.without_restored(spec).name
     for spec in (catalog.RECORDS_IN, catalog.RECORDS_OUT, catalog.DIRTY_RECORDS)
 }
+ONLY_NODES_HAVE = {catalog.CREATED.name, catalog.SNAPSHOT_ERRORS.name}
+"""Their tables and topics do not."""
 
 Scope = tuple[str, str, int, tuple[str, ...]]
 """Job, operator or task, subtask, and the parts below those."""
@@ -29,24 +31,28 @@ def number(text: str) -> float | None:
         return None
 
 
-def split_scope(text: str) -> Scope | None:
+def split_scope(text: str, is_flinks: bool) -> Scope | None:
     """Split an identifier less its last part. Hosts and names may hold dots of their own."""
     parts = text.split(".")
-    if "jobmanager" in parts[1:] and "taskmanager" not in parts:
-        return ".".join(parts[parts.index("jobmanager", 1) + 1 :]), "", 0, ()
     first_key = next((i for i, part in enumerate(parts) if part in NODE_KEYS), len(parts))
     head = parts[:first_key]
+    if "jobmanager" in head[1:] and "taskmanager" not in head:
+        return ".".join(parts[parts.index("jobmanager", 1) + 1 :]), "", 0, ()
     job_at = 0
     if "taskmanager" in head:
         job_at = first_key - head[::-1].index("taskmanager") + 1
         # The TaskManager's id may start with its address, as in 10.0.0.5:40123-1a2b3c.
         while job_at < first_key and parts[job_at - 1].isdecimal():
             job_at += 1
-    elif first_key == len(parts) or first_key < 3 or not head[-1].isdecimal() or "subtask" in head:
+    elif is_flinks and first_key == len(parts):
+        return None
+    elif not is_flinks and (
+        first_key == len(parts) or first_key < 3 or not head[-1].isdecimal() or "subtask" in head
+    ):
         return "", "", 0, tuple(parts)  # From outside of Flink, with no scope before its labels.
     numbers = [i for i in range(job_at + 1, first_key) if re.fullmatch("[0-9]{1,5}", parts[i])]
-    if not numbers:
-        return None
+    if not numbers:  # `metrics.scope.operator` leaves the subtask out.
+        return ("", ".".join(head), 0, tuple(parts[first_key:])) if parts[first_key:] else None
     at = numbers[-1 if first_key < len(parts) else 0]
     names = parts[job_at + 1 : at]
     start = next((i for i, name in enumerate(names) if name.startswith(("Source:", "Sink:"))), 0)
@@ -74,8 +80,9 @@ def paired(parts: Sequence[str]) -> Labels:
 
 def subjects(
     scopes: Mapping[Scope, dict[str, float]],
-    source: int,
+    origin: str,
     labels_of: Callable[[Sequence[str]], Labels] = _dotted_labels,
+    job_id: str = "",
 ) -> Metrics:
     """Keep Flink's own scopes and InLong's nodes; a node's tables and topics are not nodes."""
     nodes = {scope for scope, metrics in scopes.items() if scope[3] and _is_node(scope[3], metrics)}
@@ -84,12 +91,16 @@ def subjects(
         job, operator, subtask, below = scope
         if not below:
             if job or operator:
-                found[Subject(job, operator, subtask)] = metrics
-        elif scope in nodes and not any(
-            (job, operator, subtask, below[:depth]) in nodes and below[depth] not in NODE_KEYS
-            for depth in range(1, len(below))
+                found[Subject(job, operator, subtask, (), job_id)] = metrics
+        elif scope in nodes and (
+            not ONLY_NODES_HAVE.isdisjoint(metrics)
+            or not any(
+                (job, operator, subtask, below[:depth]) in nodes and below[depth] not in NODE_KEYS
+                for depth in range(1, len(below))
+            )
         ):
-            found[_node_subject(job, operator, subtask, labels_of(below), source)] = metrics
+            subject = Subject(job, operator, subtask, labels_of(below), job_id)
+            found[_placed(subject, origin)] = metrics
     return found
 
 
@@ -100,9 +111,10 @@ def _is_node(keys: Sequence[str], metrics: Mapping[str, float]) -> bool:
     return counts_records and any(key in NODE_KEYS for key in keys)
 
 
-def _node_subject(job: str, operator: str, subtask: int, labels: Labels, source: int) -> Subject:
+def _placed(subject: Subject, origin: str) -> Subject:
     """Outside of Flink, a connector tells its subtask with a group `subtask`."""
-    own = dict(labels).get("subtask", "")
-    if own.isdecimal() and len(labels) > 1:
-        return Subject(job, operator, int(own), tuple(p for p in labels if p[0] != "subtask"))
-    return Subject(job, operator, subtask, labels, 0 if operator else source)
+    own = dict(subject.labels).get("subtask", "")
+    if own.isdecimal() and len(subject.labels) > 1:
+        labels = tuple(pair for pair in subject.labels if pair[0] != "subtask")
+        return subject._replace(subtask=int(own), labels=labels, origin=origin)
+    return subject if subject.job else subject._replace(origin=origin)

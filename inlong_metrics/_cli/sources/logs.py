@@ -1,21 +1,18 @@
 """Finds Slf4jReporter's reports in a log of any size, and reads the last of them."""
 
 import json
-import os
 import re
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from functools import lru_cache
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from ..model import KEPT_READINGS, Reading, UnusableInput
-from .identifiers import Scope, number, split_scope, subjects
+from .identifiers import ONLY_NODES_HAVE, Scope, number, split_scope, subjects
 
 MAX_REPORT_BYTES = 64 * 2**20
 _KEPT_BYTES = 8 * 2**20
-_CHUNK_BYTES = 2**20
 _LEAD_BYTES = 600
 _START, _END = b"= Starting metrics report =", b"= Finished metrics report ="
 
@@ -27,23 +24,26 @@ class _Report(NamedTuple):
     complete: bool
 
 
-def read_log(file: BinaryIO, name: str, source: int) -> list[Reading]:
-    reports = _last_reports(_reports(_chunks(file, name), name))
+def read_log(chunks: Iterable[bytes], name: str, origin: str) -> list[Reading]:
+    reports = _last_reports(_reports(chunks, name))
     if not reports:
         raise UnusableInput(
-            f"{name}: found no 'Starting metrics report'; expected a UTF-8 log of Slf4jReporter"
+            f"{name}: found no 'Starting metrics report'; expected a UTF-8 log of Slf4jReporter, "
+            "or a /metrics page"
         )
-    return [Reading(_time(report.lead), subjects(_scopes(report), source)) for report in reports]
-
-
-def _chunks(file: BinaryIO, name: str) -> Iterator[bytes]:
-    chunks = iter(lambda: file.read(_CHUNK_BYTES), b"")
-    if not sys.stderr.isatty():
-        yield from chunks
-        return
-    from ..terminal import progress
-
-    yield from progress(chunks, name, os.fstat(file.fileno()).st_size)
+    readings, twins = list[Reading](), list[str]()
+    for report in reports:
+        scopes, repeated = _scopes(report)
+        # For a moment after a failover, Flink may report two attempts under one name.
+        twins = [*twins, repeated] if repeated else []
+        if not repeated:
+            readings.append(Reading(_time(report.lead), subjects(scopes, origin)))
+    if len(twins) > 1 or not readings:
+        raise UnusableInput(
+            f"{name}: several nodes are logged as {twins[-1][:200]}. Give metrics.scope.operator "
+            "a <subtask_index>, and labels that differ in more than '.' and '_'"
+        )
+    return readings
 
 
 def _reports(chunks: Iterable[bytes], name: str) -> Iterator[_Report]:
@@ -125,12 +125,18 @@ def _lines(report: _Report) -> list[str]:
     return [line[found.end() :] if (found := like_prefix.match(line)) else line for line in lines]
 
 
-def _scopes(report: _Report) -> dict[Scope, dict[str, float]]:
+def _scopes(report: _Report) -> tuple[dict[Scope, dict[str, float]], str]:
+    """Also return the name of a node that is in the report twice, if there is one."""
     scopes: dict[Scope, dict[str, float]] = {}
+    is_flinks = b"slf4j.Slf4jReporter" in report.lead or b".Status.JVM." in report.body
+    is_flinks &= b"reporterFailures" not in report.body
+    repeated = ""
     for line in _lines(report):
         identifier, _, value = line.rstrip().rpartition(": ")
         text, _, name = identifier.rpartition(".")
-        if scope := _cached_scope(text):
+        if scope := _cached_scope(text, is_flinks):
+            if name in ONLY_NODES_HAVE and name in scopes.get(scope, ()):
+                repeated = text
             figures = {name: value}
             if value.startswith("count="):
                 pairs = (pair.partition("=") for pair in value.split(", "))
@@ -138,7 +144,7 @@ def _scopes(report: _Report) -> dict[Scope, dict[str, float]]:
             for key, figure in figures.items():
                 if (parsed := number(figure)) is not None:
                     scopes.setdefault(scope, {})[key] = parsed
-    return scopes
+    return scopes, repeated
 
 
 _cached_scope = lru_cache(maxsize=16384)(split_scope)

@@ -1,55 +1,95 @@
-"""Reads a /metrics URL or Flink's REST API, whichever the address turns out to be."""
+"""Reads a /metrics URL, Flink's REST API or Prometheus, whichever an address turns out to be."""
 
 import http.client
 import json
+import os
+import re
 import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from ...reporters._credentials import redact, split_credentials
-from ..model import Metrics, Reading, UnusableInput
-from .exposition import Pages
-from .identifiers import NODE_KEYS, ONLY_INLONG_HAS, Scope, number, subjects
+from ..findings import Finding
+from ..model import Reading, UnusableInput
+from ..thresholds import Thresholds
+from .exposition import MAX_PAGE_BYTES, Pages, samples_in
+from .rest import Rest
+from .server import Server
 
-MAX_PAGE_BYTES = 256 * 2**20
 _TIMEOUT_SECONDS = 10
-_QUERY_LENGTH = 3500  # Flink refuses a request line over 4096 bytes.
-_FLINKS_OWN = {
-    *("numRecordsIn", "numRecordsOut", "pendingRecords", "sourceIdleTime", "isBackPressured"),
-    *("currentFetchEventTimeLag", "currentEmitEventTimeLag"),
-    *("backPressuredTimeMsPerSecond", "busyTimeMsPerSecond"),
-}
+_MOST_PORTS = 1024
+_ADDRESS = re.compile(
+    r"(https?://(?:[^/]*@)?)?(\[[0-9a-f:]+\]|[\w.-]*):([0-9]+)(?:-([0-9]+))?(/.*)?"
+)
+
+
+def addresses_in(name: str) -> list[str]:
+    """Return the URL of an address, or of each port in a range. A file's name gives none."""
+    if os.path.exists(name):
+        return []
+    if not (found := _ADDRESS.fullmatch(name)):
+        return [name] if re.match("https?://", name) else []
+    scheme, host, first, last, path = found.groups("")
+    ports = range(int(first), int(last or first) + 1)
+    if not 0 < len(ports) <= _MOST_PORTS:
+        raise UnusableInput(f"{host}:{first}-{last}: expected a rising range of up to 1,024 ports")
+    return [f"{scheme or 'http://'}{host or '127.0.0.1'}:{port}{path}" for port in ports]
 
 
 class Endpoint:
-    def __init__(self, address: str, source: int) -> None:
-        if "://" not in address:
-            address = f"http://{'127.0.0.1' if address.startswith(':') else ''}{address}"
+    def __init__(self, address: str, origin: str) -> None:
         url, self._headers = split_credentials(address.partition("#")[0], "SOURCE")
         self._url = url.rstrip("/")
-        self._source = source
-        self._pages = Pages(source)
-        self.is_rest = not urlsplit(self._url).path.endswith("/metrics") and self._answers_as_rest()
-        if not self.is_rest and not urlsplit(self._url).path:
-            self._url = urlsplit(self._url)._replace(path="/metrics").geturl()
+        self._origin = origin
+        self._reader: Pages | Rest | Server | None = None
 
-    def read(self) -> Reading:
-        now = time.time()
+    @property
+    def has_history(self) -> bool:
+        return isinstance(self._reader, Server)
+
+    @property
+    def usual_interval(self) -> float:
+        """Flink's REST API renews its values at most every 10 s."""
+        return 10 if isinstance(self._reader, Rest | Server) else 2
+
+    def read(self, count: int, spacing: float) -> list[Reading]:
+        """Return one reading or, from a server, the last `count`, `spacing` seconds apart."""
         try:
-            return Reading(now, self._rest() if self.is_rest else self._pages.read(self._get("")))
+            reader = self._reader = self._reader or self._recognise()
+            if isinstance(reader, Server):
+                return reader.read(count, spacing)
+            if isinstance(reader, Rest):
+                metrics = reader.read()
+                return [Reading(time.time(), metrics)]
+            now = time.time()
+            return [Reading(now, reader.read(samples_in(self._get(""))))]
         except (ValueError, LookupError, TypeError):
-            raise self._unusable("is neither a /metrics page nor Flink's REST API") from None
+            raise self._unusable("is not a /metrics page, Flink's REST API or Prometheus") from None
 
-    def _answers_as_rest(self) -> bool:
-        try:
-            return "jobs" in json.loads(self._get("/jobs/overview", may_be_missing=True))
-        except (ValueError, TypeError):
-            return False
+    def gone(self, limits: Thresholds) -> Iterator[Finding]:
+        if isinstance(self._reader, Server):
+            yield from self._reader.gone(limits)
 
-    def _get(self, path: str, *, may_be_missing: bool = False) -> str:
+    def _recognise(self) -> Pages | Rest | Server:
+        parts = urlsplit(self._url)
+        if not parts.path.endswith("/metrics"):
+            if self._answers_with("jobs", "/jobs/overview"):
+                return Rest(self._json, self._origin)
+            if self._answers_with("data", "/api/v1/query?query=1"):
+                return Server(self._json, self._origin)
+            self._url = parts._replace(path=parts.path or "/metrics").geturl()
+        return Pages(self._origin)
+
+    def _answers_with(self, key: str, path: str) -> bool:
+        with suppress(ValueError, TypeError):
+            return key in json.loads(self._get(path, is_probe=True))
+        return False
+
+    def _get(self, path: str, *, is_probe: bool = False) -> str:
         request = urllib.request.Request(self._url + path)
         for name, value in self._headers.items():
             request.add_unredirected_header(name, value)
@@ -57,7 +97,7 @@ class Endpoint:
             with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as answer:
                 body: bytes = answer.read(MAX_PAGE_BYTES + 1)
         except urllib.error.HTTPError as error:
-            if may_be_missing:
+            if is_probe:
                 return ""
             raise self._unusable(f"answered HTTP {error.code}") from None
         except (OSError, http.client.HTTPException) as error:
@@ -73,44 +113,3 @@ class Endpoint:
 
     def _unusable(self, what: str) -> UnusableInput:
         return UnusableInput(f"{redact(self._url)} {what}")
-
-    def _rest(self) -> Metrics:
-        scopes: dict[Scope, dict[str, float]] = {}
-        for job in self._json("/jobs/overview")["jobs"]:
-            if job["state"] in ("RUNNING", "RESTARTING"):
-                path, name = f"/jobs/{job['jid']}", job["name"]
-                for vertex in self._json(path)["vertices"]:
-                    metrics = f"{path}/vertices/{vertex['id']}/metrics"
-                    for identifier, value in self._values(metrics, self._wanted(metrics)):
-                        subtask, *parts, metric = identifier.split(".")
-                        operator, *below = parts or [f"task {vertex['id']}"]
-                        scope = (name, operator, int(subtask), tuple(below))
-                        scopes.setdefault(scope, {})[metric] = value
-                own = self._values(f"{path}/metrics", ["numRestarts", "numberOfFailedCheckpoints"])
-                scopes[name, "", 0, ()] = dict(own)
-        return subjects(scopes, self._source)
-
-    def _wanted(self, path: str) -> list[str]:
-        # The first request only makes Flink start to fetch metrics.
-        for _ in range(6):
-            if listed := [metric["id"] for metric in self._json(path)]:
-                break
-            time.sleep(0.5)
-        split = [identifier.rpartition(".") for identifier in listed]
-        nodes = {scope for scope, _, name in split if name in ONLY_INLONG_HAS}
-        return [
-            identifier
-            for identifier, (scope, _, name) in zip(listed, split, strict=True)
-            if scope in nodes or name in _FLINKS_OWN or scope.rpartition(".")[0].endswith(NODE_KEYS)
-        ]
-
-    def _values(self, path: str, identifiers: list[str]) -> Iterator[tuple[str, float]]:
-        queries = [""]
-        for identifier in identifiers:
-            if len(queries[-1]) > _QUERY_LENGTH:
-                queries.append("")
-            queries[-1] += quote(identifier, safe="") + ","
-        for query in filter(None, queries):
-            for metric in self._json(f"{path}?get={query[:-1]}"):
-                if (value := number(metric["value"])) is not None:
-                    yield metric["id"], value

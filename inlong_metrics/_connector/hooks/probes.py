@@ -32,10 +32,15 @@ class Probe(Generic[AmountT]):
     extractors = Extractors()
     identity: object = None
     """Tells apart hooks of one kind that may be stacked."""
+    may_hang = True
+    """False where a long wait only means that no data has come."""
 
     def __init__(self, node: Node, timer: Timer | None) -> None:
         self.node = node
         self.clock = node.metrics.clock.monotonic
+        self.awaited = node.calls.awaited
+        if self.may_hang:
+            node.calls.watch()
         self.calls = self.durations = Seconds() if timer is None else timer.calls
         self.sizes: Amounts | None = None
         """If set, a call whose amount is an int is one record. To count it is to append that int
@@ -78,6 +83,10 @@ class Probe(Generic[AmountT]):
     def follows(self, amount: AmountT, result: Any, start: float) -> bool:
         """Tell whether the result stands for work to come, which this probe will count then."""
         return False
+
+    def last_progress(self, amount: AmountT, start: float) -> float:
+        """Return when a call that is still running last got further."""
+        return start
 
     def look_at(
         self, shape: Shape, args: Sequence[Any], keywords: Mapping[str, Any], result: Any
@@ -150,7 +159,7 @@ class SkippingProbe(Probe[AmountT]):
         self._errors.value += 1
         if not self._skips or isinstance(error, MemoryError) or is_from_signal(error):
             return False
-        self._dirty.add(*self.set_aside(amount, record, emitted))
+        self._dirty.add(*self.set_aside(amount, record, emitted), self._kind)
         self._dirty.keep(record, self._kind, error, {}, emitted)
         return True
 

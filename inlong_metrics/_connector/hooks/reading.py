@@ -178,6 +178,8 @@ class ReadProbe(SkippingProbe[Amount]):
 class IterationProbe(ReadProbe):
     """Each step of an iterable is a call, and each item is both its record and its result."""
 
+    may_hang = False
+
     def __init__(self, node: Node, extractors: Extractors, lists_are_rows: bool) -> None:
         super().__init__(node, extractors)
         self._lists_are_rows = lists_are_rows

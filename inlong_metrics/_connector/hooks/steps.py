@@ -5,9 +5,11 @@ followed to its end, whatever the hook itself looks like.
 """
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
+from ..._core.cells import FREE_THREADED
 from ..dirty_record import SKIPPED
 from .probes import Probe
 from .signatures import Shape
@@ -20,6 +22,8 @@ _DONE = frozenset([type(None), int, bool, float, str, bytes, dict, list, tuple])
 
 def plain(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     clock, before, index, name = probe.clock, probe.before, shape.record_index, shape.record_name
+    if FREE_THREADED:
+        fn = partial(probe.node.calls.noting_start, fn)
 
     def wrapper(*args: Any, **keywords: Any) -> Any:
         record = args[index] if len(args) > index else keywords.get(name)
@@ -32,7 +36,7 @@ def plain(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             else:
                 keywords[name] = amount.items
         result = None
-        start = clock()
+        called_at = clock()
         try:
             result = fn(*args, **keywords) if keywords else fn(*args)
         except Exception as error:
@@ -46,11 +50,11 @@ def plain(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             if not probe.has_looked:
                 paused = clock()
                 probe.look_at(shape, args, keywords, result)
-                start += clock() - paused
+                called_at += clock() - paused
         if result.__class__ in _DONE:
-            probe.finish(amount, result, start)
+            probe.finish(amount, result, called_at)
             return result
-        return conclude(probe, amount, record, result, start)
+        return conclude(probe, amount, record, result, called_at)
 
     return wrapper
 
@@ -98,9 +102,9 @@ def async_generator(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     return wrapper
 
 
-def conclude(probe: Probe[Any], amount: Any, record: Any, result: Any, start: float) -> Any:
+def conclude(probe: Probe[Any], amount: Any, record: Any, result: Any, called_at: float) -> Any:
     """Count a call that has returned, or return what will count it later."""
-    kind, spent = result.__class__, probe.clock() - start
+    kind, spent = result.__class__, probe.clock() - called_at
     if kind is CoroutineType:
         followed: Any = _awaited(result, probe, amount, record, spent)
     elif kind is GeneratorType:
@@ -109,8 +113,8 @@ def conclude(probe: Probe[Any], amount: Any, record: Any, result: Any, start: fl
         followed = _drive_async(result, probe, amount, record, spent)
     else:
         # If it is SKIPPED, a wrapper further in has counted a dirty record.
-        if result is not SKIPPED and not probe.follows(amount, result, start):
-            probe.finish(amount, result, start)
+        if result is not SKIPPED and not probe.follows(amount, result, called_at):
+            probe.finish(amount, result, called_at)
         return result
     probe.shortcut = False
     return followed
@@ -119,7 +123,8 @@ def conclude(probe: Probe[Any], amount: Any, record: Any, result: Any, start: fl
 async def _awaited(
     coroutine: Awaitable[Any], probe: Probe[Any], amount: Any, record: Any, spent: float
 ) -> Any:
-    start = probe.clock() - spent
+    called_at, starts = probe.clock() - spent, probe.awaited.value
+    starts[called_at] = None
     try:
         result = await coroutine
     except Exception as error:
@@ -129,7 +134,9 @@ async def _awaited(
     except BaseException:
         probe.interrupted(amount)
         raise
-    return conclude(probe, amount, record, result, start)
+    finally:
+        starts.pop(called_at, None)
+    return conclude(probe, amount, record, result, called_at)
 
 
 # These pass on whatever their consumer sends or throws. They leave the consumer's time out by
@@ -148,12 +155,14 @@ def drive(
 ) -> Generator[Any, Any, Any]:
     """Go on with `resume(answer)`, after `emitted` items that took `spent` seconds."""
     clock, send = probe.clock, items.send
-    start = clock() - spent
+    called_at = clock() - spent
     while True:
         try:
-            item = resume(answer)
+            item = (
+                probe.node.calls.noting_start(resume, answer) if FREE_THREADED else resume(answer)
+            )
         except StopIteration as stop:
-            probe.exhausted(amount, start)
+            probe.exhausted(amount, called_at)
             return stop.value
         except Exception as error:
             if probe.failed(amount, record, error, emitted):
@@ -168,24 +177,26 @@ def drive(
         try:
             resume, answer = send, (yield item)
         except GeneratorExit:
-            probe.abandoned(amount, start + clock() - paused)
+            probe.abandoned(amount, called_at + clock() - paused)
             items.close()
             raise
         except BaseException as thrown:
             resume, answer = items.throw, thrown
-        start += clock() - paused
+        called_at += clock() - paused
 
 
 async def _drive_async(
     items: AsyncGenerator[Any, Any], probe: Probe[Any], amount: Any, record: Any, spent: float
 ) -> AsyncGenerator[Any, Any]:
     clock, emitted, step = probe.clock, 0, items.asend(None)
-    start = clock() - spent
+    called_at = clock() - spent
     while True:
+        resumed, starts = clock(), probe.awaited.value
+        starts[resumed] = None
         try:
             item = await step
         except StopAsyncIteration:
-            probe.exhausted(amount, start)
+            probe.exhausted(amount, called_at)
             return
         except Exception as error:
             if probe.failed(amount, record, error, emitted):
@@ -194,15 +205,17 @@ async def _drive_async(
         except BaseException:
             probe.interrupted(amount)
             raise
+        finally:
+            starts.pop(resumed, None)
         paused = clock()
         amount = probe.item(amount, item)
         emitted += 1
         try:
             step = items.asend((yield item))
         except GeneratorExit:
-            probe.abandoned(amount, start + clock() - paused)
+            probe.abandoned(amount, called_at + clock() - paused)
             await items.aclose()
             raise
         except BaseException as thrown:
             step = items.athrow(thrown)
-        start += clock() - paused
+        called_at += clock() - paused

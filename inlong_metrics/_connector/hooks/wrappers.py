@@ -3,6 +3,7 @@
 `steps.plain` shows the steps. These take the same steps for text and bytes, but spell out the
 sizing and `Probe.finish`: two more calls would add a fifth to what a record costs. They leave any
 other record to `steps`, and so too their first calls, which show how the hook behaves.
+`parts/calls.py` finds running calls by the names of the wrappers' variables.
 """
 
 from collections.abc import Callable, Generator
@@ -60,15 +61,15 @@ def wrap_as_process_element(fn: Hook, probe: Probe[Any], on_skip: Callable[[], A
     def reading(record: Any, _context: Any = None) -> Any:
         if not (record.__class__ is str and record.isascii()) and record.__class__ is not bytes:
             return probed(record)
-        start = clock()
+        called_at = clock()
         try:
             result = fn(record)
         except Exception as error:
             if probe.failed(None, record, error):
                 return on_skip()
             raise
-        timings.append(clock() - start)
-        timings[0] = start
+        timings.append(clock() - called_at)
+        timings[0] = called_at
         sizes.append(len(record))
         for _room in timings[1]:
             return (result,)
@@ -76,15 +77,15 @@ def wrap_as_process_element(fn: Hook, probe: Probe[Any], on_skip: Callable[[], A
         return (result,)
 
     def emitting(record: Any, _context: Any = None) -> Any:
-        start = clock()
+        called_at = clock()
         try:
             result = fn(record)
         except Exception as error:
             if probe.failed(None, record, error):
                 return on_skip()
             raise
-        timings.append(clock() - start)
-        timings[0] = start
+        timings.append(clock() - called_at)
+        timings[0] = called_at
         sizes.append(
             len(result) if result.__class__ is str and result.isascii() else estimate_size(result)
         )
@@ -169,15 +170,15 @@ def _one_argument(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
             return in_steps(record)
-        start = clock()
+        called_at = clock()
         try:
             result = fn(record)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - start)
-        timings[0] = start
+        timings.append(clock() - called_at)
+        timings[0] = called_at
         if sizes is not None:
             sizes.append(amount)
         elif sized:
@@ -208,15 +209,15 @@ def _optional_keywords(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
             return in_steps(record, **keywords)
-        start = clock()
+        called_at = clock()
         try:
             result = fn(record, **keywords) if keywords else fn(record)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - start)
-        timings[0] = start
+        timings.append(clock() - called_at)
+        timings[0] = called_at
         if sizes is not None:
             sizes.append(amount)
         elif sized:
@@ -246,15 +247,15 @@ def _optional_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
             return in_steps(record, *rest, **keywords)
-        start = clock()
+        called_at = clock()
         try:
             result = fn(record, *rest, **keywords) if rest or keywords else fn(record)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - start)
-        timings[0] = start
+        timings.append(clock() - called_at)
+        timings[0] = called_at
         if sizes is not None:
             sizes.append(amount)
         elif sized:
@@ -289,15 +290,15 @@ def _any_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
             return in_steps(*args, **keywords)
-        start = clock()
+        called_at = clock()
         try:
             result = fn(*args, **keywords) if keywords else fn(*args)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - start)
-        timings[0] = start
+        timings.append(clock() - called_at)
+        timings[0] = called_at
         if sizes is not None:
             sizes.append(amount)
         elif sized:
@@ -330,15 +331,15 @@ def _two_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
             return in_steps(first, second)
-        start = clock()
+        called_at = clock()
         try:
             result = fn(first, second)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - start)
-        timings[0] = start
+        timings.append(clock() - called_at)
+        timings[0] = called_at
         if sizes is not None:
             sizes.append(amount)
         elif sized:
@@ -370,15 +371,18 @@ def _async_one_or_two(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
             return await in_steps(*_given(first, second))
-        start = clock()
+        called_at, starts = clock(), probe.awaited.value
+        starts[called_at] = None
         try:
             result = await (fn(first) if second is _NOT_GIVEN else fn(first, second))
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - start)
-        timings[0] = start
+        finally:
+            starts.pop(called_at, None)
+        timings.append(clock() - called_at)
+        timings[0] = called_at
         if sizes is not None:
             sizes.append(amount)
         elif sized:
@@ -405,7 +409,7 @@ def _generator_of_one_or_two(fn: Hook, probe: ReadProbe, shape: Shape) -> Hook:
             return
         amount, emitted = len(record), 0
         items = fn(first) if second is _NOT_GIVEN else fn(first, second)
-        start = clock()
+        called_at = clock()
         try:
             for item in items:
                 traffic.last_record = paused = clock()
@@ -415,19 +419,19 @@ def _generator_of_one_or_two(fn: Hook, probe: ReadProbe, shape: Shape) -> Hook:
                 emitted += 1
                 try:
                     if (answer := (yield item)) is None:
-                        start += clock() - paused
+                        called_at += clock() - paused
                         continue
                     resume = items.send
                 except GeneratorExit:
-                    probe.abandoned(0, start + clock() - paused)
+                    probe.abandoned(0, called_at + clock() - paused)
                     items.close()
                     raise
                 except BaseException as thrown:
                     resume, answer = items.throw, thrown
                 break
             else:
-                timings.append(clock() - start)
-                timings[0] = start
+                timings.append(clock() - called_at)
+                timings[0] = called_at
                 if not emitted:
                     sizes.value += amount
                 for _room in timings[1]:
@@ -438,7 +442,9 @@ def _generator_of_one_or_two(fn: Hook, probe: ReadProbe, shape: Shape) -> Hook:
             if probe.failed(amount, record, error, emitted):
                 return
             raise
-        yield from steps.drive(items, probe, 0, record, paused - start, resume, answer, emitted)
+        spent = paused - called_at
+        del called_at  # The call goes on in another frame.
+        yield from steps.drive(items, probe, 0, record, spent, resume, answer, emitted)
 
     return wrapper
 

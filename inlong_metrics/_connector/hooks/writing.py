@@ -20,10 +20,11 @@ Batch = tuple[int, int, int | None, Transaction | None]
 class Consumed:
     """Counts the items of an iterator as the hook takes them, from `items`."""
 
-    __slots__ = ("items", "_rows", "_size", "_sampler", "_rest")
+    __slots__ = ("items", "_rows", "_size", "_sampler", "_rest", "_seen")
 
     def __init__(self, iterator: Any, time: int | None, transaction: Transaction | None) -> None:
         self._rows = self._size = 0
+        self._seen = (0, float("-inf"))
         self._sampler = Sampler()
         self._rest = (time, transaction)
         take = self._take_async if hasattr(iterator, "__anext__") else self._take
@@ -32,6 +33,12 @@ class Consumed:
     def __iter__(self) -> Iterator[Any]:
         """Unpack as a `Batch`."""
         return iter((self._rows, self._size, *self._rest))
+
+    def last_progress(self, now: float) -> float:
+        """Readings note this, so that no row has to read the clock."""
+        if self._seen[0] != self._rows:
+            self._seen = (self._rows, now)
+        return self._seen[1]
 
     def _take(self, iterator: Iterable[Any]) -> Iterator[Any]:
         for item in iterator:
@@ -153,7 +160,11 @@ class WriteProbe(Probe[Batch | Consumed]):
                 )
             return False
 
+        starts = self.awaited.value
+        starts[start] = None
+
         def count() -> None:
+            starts.pop(start, None)
             if result.cancelled() or result.exception() is not None:
                 self.interrupted(amount)
             else:
@@ -161,6 +172,11 @@ class WriteProbe(Probe[Batch | Consumed]):
 
         self._writes.follow(result, count)
         return True
+
+    def last_progress(self, amount: Batch | Consumed, start: float) -> float:
+        if isinstance(amount, Consumed):
+            return max(start, amount.last_progress(self.clock()))
+        return start
 
     def look_at(
         self, shape: Shape, args: Sequence[Any], keywords: Mapping[str, Any], result: Any

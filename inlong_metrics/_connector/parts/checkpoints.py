@@ -1,5 +1,6 @@
 """The checkpoint start-time map, the metrics that follow from it, and restarts."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,9 @@ from ..._core import checks
 from .. import catalog
 from ..state import Draft, MetricState
 from .audit import NoAudit
+from .checkpointed import Checkpointed, Totals
 from .metrics import Metrics, Part
+from .waits import WaitForCheckpoint
 
 MAX_PENDING = 1024
 
@@ -19,19 +22,30 @@ def checked_id(checkpoint: Any) -> int:
     return checks.amount(given, "a checkpoint id")
 
 
+class _Snapshot:
+    __slots__ = ("start", "totals")
+
+    def __init__(self, start: float, totals: Totals) -> None:
+        self.start = start
+        self.totals = totals
+
+
 class Checkpoints(Part):
     """Notices may come from any thread. Whichever takes an id out of the map counts it."""
 
     in_progress: int | None
 
     def __init__(
-        self, metrics: Metrics, audit: NoAudit, flush: Callable[[], None], *, counts_flush: bool
+        self, metrics: Metrics, role: catalog.Role, audit: NoAudit, flush: Callable[[], None]
     ) -> None:
-        """With `counts_flush`, what is counted during a snapshot belongs to its checkpoint."""
         self._metrics = metrics
         self._audit = audit
         self._flush = flush
-        self._counts_flush = counts_flush
+        # What a sink writes during a snapshot belongs to its checkpoint.
+        self._counts_flush = role is catalog.SINK
+        self.totals = metrics.attach(Checkpointed(metrics, role))
+        records = metrics.counter(role.records).since_start
+        self.wait = metrics.attach(WaitForCheckpoint(metrics, records))
         self.reset()
         self.created = metrics.counter(catalog.CREATED)
         self.errors = metrics.counter(catalog.SNAPSHOT_ERRORS)
@@ -40,11 +54,12 @@ class Checkpoints(Part):
         self.timer = metrics.timer(catalog.CHECKPOINT_TIME)
         metrics.gauge(catalog.LAST_CHECKPOINT_TIME, self.timer.last)
         metrics.gauge(catalog.PENDING_CHECKPOINTS, self._pending)
+        metrics.gauge(catalog.CHECKPOINT_OVERDUE, self._overdue_ms)
         metrics.gauge(catalog.RESTARTS, self._restarts)
         metrics.meter(catalog.FAILURE_RATE, self._failures)
 
     def begin(self, checkpoint_id: int) -> None:
-        self._started[checkpoint_id] = self._metrics.clock.monotonic()
+        self._started[checkpoint_id] = _Snapshot(self._metrics.clock.monotonic(), self.totals.now())
         if len(self._started) > MAX_PENDING:
             self._started.pop(next(iter(self._started.copy())), None)
         self.in_progress = checkpoint_id
@@ -58,6 +73,9 @@ class Checkpoints(Part):
             raise
         self.in_progress = None
         self.created.inc()
+        if (snapshot := self._started.get(checkpoint_id)) is not None:
+            now = self.totals.now()
+            snapshot.totals = now if self._counts_flush else (snapshot.totals[0], *now[1:])
         if self._counts_flush:
             self._audit.barrier(checkpoint_id)
 
@@ -67,16 +85,23 @@ class Checkpoints(Part):
         self.errors.inc()
 
     def complete(self, checkpoint_id: int, size: int | None = None) -> None:
-        start = self._started.pop(checkpoint_id, None)
+        snapshot = self._started.pop(checkpoint_id, None)
         for pending in self._started.copy():
             if pending < checkpoint_id:
                 self._started.pop(pending, None)
-        if start is not None:
-            self.timer.record((self._metrics.clock.monotonic() - start) * 1000)
-            self.completed.inc()
+        if snapshot is not None:
+            self.timer.record((self._metrics.clock.monotonic() - snapshot.start) * 1000)
+            self.count_completion(snapshot.start)
+            if self.in_progress == checkpoint_id and self._counts_flush:
+                snapshot.totals = self.totals.now()
+            self.totals.publish(checkpoint_id, snapshot.totals)
             if size is not None:
                 self._metrics.gauge(catalog.CHECKPOINT_SIZE).set(size)
         self._audit.release(checkpoint_id)
+
+    def count_completion(self, snapshot_start: float = math.inf) -> None:
+        self.completed.inc()
+        self.wait.completed(snapshot_start)
 
     def abort(self, checkpoint_id: int, *, even_if_unknown: bool = False) -> None:
         if self._started.pop(checkpoint_id, None) is not None or even_if_unknown:
@@ -86,6 +111,8 @@ class Checkpoints(Part):
         draft.restarts = self.restarts
         if (checkpoint_id := self.in_progress) is not None:
             self._audit.barrier(checkpoint_id)
+            if (snapshot := self._started.get(checkpoint_id)) is not None:
+                snapshot.totals = self.totals.now()
             # If this state is ever restored, its own checkpoint was created and did complete.
             own = draft.totals.setdefault((), {})
             for spec in (catalog.CREATED, catalog.COMPLETED):
@@ -96,11 +123,15 @@ class Checkpoints(Part):
 
     def reset(self) -> None:
         self.restarts = 0
-        self._started: dict[int, float] = {}
+        self._started: dict[int, _Snapshot] = {}
         self.in_progress = None
 
     def _pending(self) -> int:
         return len(self._started)
+
+    def _overdue_ms(self) -> float | None:
+        starts = (snapshot.start for snapshot in self._started.copy().values())
+        return self.wait.overdue_ms(min(starts, default=math.inf))
 
     def _restarts(self) -> int:
         return self.restarts

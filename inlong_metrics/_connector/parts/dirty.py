@@ -16,18 +16,27 @@ from .metrics import Metrics
 if TYPE_CHECKING:
     from ..dirty_s3 import S3DirtySink
 
+_UNREAD = (
+    DirtyType.DESERIALIZE_ERROR,
+    DirtyType.KEY_DESERIALIZE_ERROR,
+    DirtyType.VALUE_DESERIALIZE_ERROR,
+)
+
 
 class Dirty:
     """Dirty records with no side output: they are only counted."""
 
     def __init__(self, metrics: Metrics, option: DirtyOption | None) -> None:
+        self._metrics = metrics
         self.skips = option is not None and option.ignore
         self.records = metrics.counter(catalog.DIRTY_RECORDS).cell
         self.bytes = metrics.counter(catalog.DIRTY_BYTES).cell
 
-    def add(self, rows: int, size: int) -> None:
+    def add(self, rows: int, size: int, kind: DirtyType) -> None:
         self.records.value += rows
         self.bytes.value += size
+        if rows and kind in _UNREAD:
+            self._metrics.counter(catalog.DIRTY_UNREAD).inc(rows)
 
     def keep(
         self, data: Any, kind: DirtyType, error: object, table: Mapping[str, str], emitted: int = 0

@@ -77,6 +77,7 @@ class Writes(Part):
         self._traffic = traffic
         self._audit = audit
         self._checkpoints = checkpoints
+        checkpoints.totals.held_records = self._held_records
         self._errors = metrics.counter(catalog.WRITE_ERRORS).cell
         self._failed: Sum | None = None
         self.transacts = False
@@ -162,6 +163,13 @@ class Writes(Part):
                         for spec, amount in zip(_TOTALS, (held.rows, held.size), strict=True):
                             counts[spec.name] = counts.get(spec.name, 0) + amount
                 transaction = transaction.outer
+
+    def _held_records(self) -> int:
+        rows, transaction = 0, self.current()
+        while transaction is not None:
+            rows += sum(held.rows for held in transaction.held.copy().values())
+            transaction = transaction.outer
+        return rows
 
     def _count_once(self, count: Callable[[], None]) -> None:
         with self._lock:

@@ -30,6 +30,23 @@ public class Functions {
             }
             return found;
         }
+
+        /** Tells the job's sessions whether all its sources are known to end. */
+        public void noteIfBounded(StreamGraph graph) {
+            boolean bounded = true;
+            for (Object id : graph.getSourceIDs()) {
+                Object source = graph.getStreamNode((Integer) id).getOperatorFactory();
+                bounded &=
+                        source instanceof SourceOperatorFactory
+                                ? ((SourceOperatorFactory) source)
+                                        .getBoundedness()
+                                        .name()
+                                        .equals("BOUNDED")
+                                : source instanceof SimpleInputFormatOperatorFactory;
+            }
+            bounded |= String.valueOf(graph.getJobType()).equals("BATCH");
+            graph.getJobConfiguration().setString(Session.BOUNDED, String.valueOf(bounded));
+        }
     }
 
     public Class operatorClass() {

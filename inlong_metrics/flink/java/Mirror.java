@@ -14,6 +14,7 @@ public class Mirror implements Runnable {
     private final CompletableFuture failure;
     private final Group root;
     private volatile boolean closed;
+    private final Silence silence = new Silence();
 
     /** `failure` gets the cause if values cannot be kept current. Frozen, they look healthy. */
     public Mirror(Connection connection, MetricGroup root, CompletableFuture failure) {
@@ -44,6 +45,7 @@ public class Mirror implements Runnable {
                 } catch (java.net.SocketException workerStopped) {
                     return;
                 }
+                silence.since = System.nanoTime();
                 for (Object change : (List) connection.expect(message, "values").get("changes")) {
                     apply((Map) change);
                 }
@@ -51,6 +53,8 @@ public class Mirror implements Runnable {
         } catch (Throwable cause) {
             if (!closed)
                 failure.complete(new IOException("InLong's metrics stopped updating", cause));
+        } finally {
+            silence.hasEnded = true;
         }
     }
 
@@ -69,7 +73,19 @@ public class Mirror implements Runnable {
             Internals.removeMetric(group.inFlink, name);
         }
         if (kind == null) group.removeIfEmpty();
-        else group.add(name, kind, change);
+        else group.add(name, kind, change, silence);
+    }
+
+    /** Python sends values every second or so, unless something holds its interpreter. */
+    static class Silence {
+        private static final long USUAL_MILLIS = 5000L;
+        volatile long since = System.nanoTime();
+        volatile boolean hasEnded;
+
+        long millis() {
+            long millis = (System.nanoTime() - since) / 1000000L;
+            return hasEnded || millis < USUAL_MILLIS ? 0L : millis;
+        }
     }
 
     static class Group {
@@ -93,7 +109,7 @@ public class Mirror implements Runnable {
             return (Group) children.get(step);
         }
 
-        void add(String name, String kind, Map change) {
+        void add(String name, String kind, Map change, Silence silence) {
             Mirrored metric;
             if (kind.equals("counter")) metric = new MirroredCounter();
             else if (kind.equals("gauge")) metric = new MirroredGauge();
@@ -101,6 +117,7 @@ public class Mirror implements Runnable {
             else if (kind.equals("histogram")) metric = new MirroredHistogram();
             else throw new IllegalArgumentException("no metric is of the kind " + kind);
             metric.kind = kind;
+            if (change.get("growsInSilence") != null) metric.silence = silence;
             metric.set(change);
             metrics.put(name, metric);
             metric.register(inFlink, name);
@@ -118,6 +135,7 @@ public class Mirror implements Runnable {
     /** Values are parsed as they arrive, so that a reporter's read can never fail. */
     abstract static class Mirrored {
         String kind;
+        Silence silence;
 
         abstract void set(Map change);
 
@@ -170,7 +188,8 @@ public class Mirror implements Runnable {
         }
 
         public Object getValue() {
-            return value;
+            if (silence == null) return value;
+            return Double.valueOf(value.doubleValue() + silence.millis());
         }
     }
 

@@ -24,6 +24,7 @@ import pemja.core.PythonInterpreter;
  */
 class Session {
     private static final Logger LOG = LoggerFactory.getLogger(Session.class);
+    static final String BOUNDED = "inlong-metrics.bounded";
     private static final long REPLY_MILLIS = 60000L;
     private static final String OWN = "inlong-metrics", COMMON = "inlong-metrics-common";
 
@@ -104,6 +105,12 @@ class Session {
                         .with("attempt", task.getTaskInfo().getAttemptNumber())
                         .with("twin", isTwin)
                         .with("checkpointing", checkpointing)
+                        .with("checkpointInterval", checkpointing ? longestPauseMillis() : 0L)
+                        .with("aligned", isAligned())
+                        .with("subtasks", task.getTaskInfo().getNumberOfParallelSubtasks())
+                        .with(
+                                "bounded",
+                                task.getJobConfiguration().getString(BOUNDED, "").equals("true"))
                         .with("checkpointTimeout", timeoutMillis())
                         .with("reporters", reporterSettings())
                         .with("snapshotErrors", SNAPSHOT_ERRORS.get(subtask()));
@@ -220,6 +227,21 @@ class Session {
         events.expect(reply, "done");
         if (reply.get("totals") != null) finished.publish(totals = (String) reply.get("totals"));
         return reply;
+    }
+
+    private boolean isAligned() {
+        Configuration job = task.getJobConfiguration();
+        Object mode = job.get(CheckpointingOptions.CHECKPOINTING_CONSISTENCY_MODE);
+        return String.valueOf(mode).equals("EXACTLY_ONCE")
+                && !Boolean.TRUE.equals(job.get(CheckpointingOptions.ENABLE_UNALIGNED));
+    }
+
+    private long longestPauseMillis() {
+        return Math.max(
+                millis(CheckpointingOptions.CHECKPOINTING_INTERVAL),
+                Math.max(
+                        millis(CheckpointingOptions.MIN_PAUSE_BETWEEN_CHECKPOINTS),
+                        millis(CheckpointingOptions.CHECKPOINTING_INTERVAL_DURING_BACKLOG)));
     }
 
     private long timeoutMillis() {

@@ -42,8 +42,24 @@ public class Tap extends AbstractStreamOperator implements OneInputStreamOperato
         /** Such a sink formats earlier rows while it takes this one, which is then not to blame. */
         private transient boolean sinkHoldsRowsBack;
 
+        /** Odd during a write. It is not volatile, since its watcher can wait for a change. */
+        transient int writeNumber;
+
+        private transient java.util.Timer watcher;
+
         public BeforeSink(String uid) {
             super(uid);
+        }
+
+        public void open() throws Exception {
+            super.open();
+            watcher = new java.util.Timer("inlong-metrics writes", true);
+            watcher.schedule(new Watch(this), Watch.MILLIS, Watch.MILLIS);
+        }
+
+        public void close() throws Exception {
+            if (watcher != null) watcher.cancel();
+            super.close();
         }
 
         public void processElement(StreamRecord record) throws Exception {
@@ -52,11 +68,14 @@ public class Tap extends AbstractStreamOperator implements OneInputStreamOperato
             long size = estimate(value), time = tally.wantsTime() ? rows.timeOf(record) : 0L;
             int kind = rows.kindOf(value);
             long calls = tally.calls();
+            writeNumber++;
             try {
                 output.collect(record);
             } catch (RuntimeException error) {
                 if (setAside(value)) return;
                 throw error;
+            } finally {
+                writeNumber++;
             }
             if (tally.calls() == calls && (kind == 0 || kind == 2 || kind < 0))
                 sinkHoldsRowsBack = true;
@@ -75,6 +94,33 @@ public class Tap extends AbstractStreamOperator implements OneInputStreamOperato
                     "row",
                     tally.keepsDirty ? rows.describe(value) : null);
             return tally.skipsDirty;
+        }
+    }
+
+    /** Tells Python of a write that goes on, since the task's own thread then cannot. */
+    static class Watch extends java.util.TimerTask {
+        static final long MILLIS = 1000L;
+        private final BeforeSink tap;
+        private int seen;
+        private long since;
+
+        Watch(BeforeSink tap) {
+            this.tap = tap;
+        }
+
+        public void run() {
+            int number = tap.writeNumber;
+            long now = System.nanoTime() / 1000000L;
+            if (number != seen) {
+                seen = number;
+                since = now;
+            } else if ((number & 1) == 1) {
+                try {
+                    tap.tally.python.send(new Message("writing").with("ms", now - since));
+                } catch (IOException closed) {
+                    cancel();
+                }
+            }
         }
     }
 
