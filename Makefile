@@ -2,10 +2,13 @@ PYTHON ?= python3
 PIP = -m pip install --quiet
 PROMETHEUS_3 = github.com/prometheus/prometheus@v0.305.0
 
-.PHONY: demo test lint bench soak clean
+.PHONY: demo demo-flink test lint bench soak clean
 
 demo: .venv-demo/.ready
 	.venv-demo/bin/inlong-metrics demo $(if $(FILE),"$(FILE)") $(if $(STAY),--stay)
+
+demo-flink: .venv-demo-flink/.ready
+	.venv-demo-flink/bin/python examples/flink_demo.py
 
 # One Flink job runs at a time. The other environments are tested once they have been made.
 test: .venv/.ready $(if $(shell command -v mvn),tests/.jars/.ready) \
@@ -24,7 +27,7 @@ ON_FLINK_120 = tests/connector/test_audit.py tests/reporters/test_contract.py \
 	tests/reporters/test_otlp.py tests/flink $(addprefix --ignore tests/flink/test_,$(ONLY_ON_FLINK_2)) \
 	-k 'not (separate or test_a_standalone_cluster or prometheus_3)'
 # These would run the same Java on 1.20 as the other tests have.
-ONLY_ON_FLINK_2 = command.py docs.py forwarding.py postgres_sink.py
+ONLY_ON_FLINK_2 = command.py docs.py fleet.py forwarding.py postgres_sink.py
 # Whether counting without a lock is exact depends on the interpreter.
 LOCK_FREE = tests/core tests/connector
 
@@ -59,6 +62,11 @@ tests/.go/prometheus3:
 .venv-demo/.ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP) -e .
+	touch $@
+
+.venv-demo-flink/.ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP) -e '.[flink]'
 	touch $@
 
 .venv/.ready: pyproject.toml

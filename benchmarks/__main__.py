@@ -1,16 +1,14 @@
 import argparse
 import platform
-import re
 import sys
 from importlib import import_module
 from pathlib import Path
 
-from . import harness
-from .lineup import ROOT, Lineup
+from . import harness, page
+from .lineup import Lineup
 
 PARTS = ("wrappers", "recording", "reporting", "footprint", "flink_job", "sql_job")
 PAIRED_PARTS = PARTS[:2]
-PAGE = ROOT / "docs" / "performance.md"
 
 
 def parse_arguments():
@@ -21,7 +19,7 @@ def parse_arguments():
     add("--match", default="", help="run only the cases whose name has this")
     add("--baseline", type=Path, metavar="PATH", help="another checkout, to compare calls with")
     add("--no-peers", action="store_true", help="measure only ours and the baseline")
-    add("--write", action="store_true", help="replace these parts' tables in docs/performance.md")
+    add("--write", action="store_true", help="run the rows of docs/performance.md, and renew them")
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
@@ -31,18 +29,10 @@ def parse_arguments():
         parser.error(f"{given.baseline} has no inlong_metrics package")
     if given.no_peers and not (given.baseline and set(given.parts) <= set(PAIRED_PARTS)):
         parser.error(f"--no-peers needs --baseline, and is for {' and '.join(PAIRED_PARTS)}")
-    if given.write and (given.match or given.baseline):
-        parser.error("--write takes whole tables, without --match or --baseline")
+    if given.write and given.baseline:
+        parser.error("--write does not go with --baseline")
     given.parts = given.parts or (PAIRED_PARTS if given.baseline else PARTS[:-2])
     return given
-
-
-def publish(part, table):
-    block = re.compile(rf"(?s)(<!-- {part} -->\n).*?(<!-- /{part} -->)")
-    page, found = block.subn(lambda old: f"{old[1]}\n{table}\n\n{old[2]}", PAGE.read_text("utf-8"))
-    if not found:
-        sys.exit(f"{PAGE} has no <!-- {part} --> and <!-- /{part} --> to write between")
-    PAGE.write_text(page, "utf-8")
 
 
 def main():
@@ -54,17 +44,15 @@ def main():
         columns = list(lineup.checkouts) if part in PAIRED_PARTS else ["ours"]
         columns += module.COLUMNS if lineup.peers else ()
         caption = f"CPython {platform.python_version()}, {arguments.rounds} rounds."
-        lines = [f"{caption}\n\n{harness.header(columns)}"]
-        print(f"\n{lines[0]}")
+        print(f"\n{caption}\n\n{harness.header(columns)}")
         for case in module.cases(lineup) if part in PAIRED_PARTS else module.cases():
-            if arguments.match in case.name:
+            if arguments.match in case.name and (not arguments.write or page.shows(case)):
                 figures = harness.run(case, arguments.rounds)
-                lines.append(harness.row(case, figures, columns))
-                print(lines[-1], flush=True)
+                print(harness.row(case, figures, columns), flush=True)
+                if arguments.write:
+                    page.write(case, figures)
                 if "baseline" in figures:
                     ratios[case.name] = harness.against_baseline(figures)
-        if arguments.write:
-            publish(part, "\n".join(lines))
     slower = [name for name, ratio in ratios.items() if ratio > harness.SLOWEST]
     if ratios:
         print(

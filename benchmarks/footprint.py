@@ -12,17 +12,21 @@ import time
 import tracemalloc
 from contextlib import redirect_stdout
 from functools import partial
+from pathlib import Path
 from types import MethodType
+
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
 import inlong_metrics
 from inlong_metrics import ManualClock, MetricRegistry
 from inlong_metrics._cli import main as command
-from inlong_metrics.reporters import LogReporter
+from inlong_metrics.reporters import LogReporter, PrometheusCollector
 
 from . import peers
 from .harness import Case, once, peak_megabytes
 from .lineup import LABELS, ROOT, node, option
-from .workloads import SETTLED_SECONDS, Tables
+from .workloads import SETTLED_SECONDS, Sources, Tables
 
 COLUMNS = ("prometheus_client", peers.LEAN, "other", "floor")
 FREE_THREADED = ROOT / ".venv-free-threaded" / "bin" / "python"
@@ -35,7 +39,7 @@ def cases():
         alone = "from inlong_metrics import MetricOption, MetricRegistry, SourceExactlyMetric"
         serving = f"{alone}; from inlong_metrics.reporters import PrometheusReporter"
         contenders = {"ours": _import_ms(serving, bytecode), "prometheus_client": theirs}
-        targets = {"prometheus_client": 1}
+        targets = {"prometheus_client": 0.83}
         yield Case("import, with `PrometheusReporter`", contenders, "ms", targets, turns=3)
         yield Case("import, with no reporter", {"ours": _import_ms(alone, bytecode)}, "ms", turns=3)
     yield from _memory()
@@ -58,6 +62,7 @@ def cases():
                 f"no GIL, 2 threads, {hook}", contenders, targets={"other": 1.6}, other="1 thread:"
             )
     yield from _large_log()
+    yield from _large_page()
 
 
 def _python(*arguments, python=sys.executable):
@@ -232,3 +237,22 @@ def _large_log():
             contenders = {"ours": once(top), "other": once(partial(_count_lines, log.name))}
             yield Case(name, contenders, "ms", {"other": 0.1}, "its lines:")
             yield Case(f"{name}, peak memory", {"ours": peak_megabytes(top)}, "MB", repeatable=True)
+
+
+def _large_page():
+    """A source has about a hundred series."""
+
+    def run(*arguments):
+        with redirect_stdout(io.StringIO()):
+            assert command(arguments) != 2
+
+    with tempfile.TemporaryDirectory() as folder:
+        for size, sources in (("10,000", 100), ("100,000", 1000)):
+            (workload := Sources(sources)).use()
+            page = Path(folder, size)
+            page.write_bytes(generate_latest(PrometheusCollector(workload.registry)))
+            parse = once(lambda page=page: list(text_string_to_metric_families(page.read_text())))
+            for name in ("top", "doctor"):
+                contenders = {"ours": once(partial(run, name, str(page))), "other": parse}
+                title = f"`{name}` on a page of {size} series"
+                yield Case(title, contenders, "ms", {"other": 0.5}, "parsing it:")

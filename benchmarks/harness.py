@@ -157,6 +157,12 @@ def against_baseline(figures):
     return statistics.median(_ratios(figures["ours"], figures["baseline"]))
 
 
+def multiple(case, figures, name):
+    """Return our own figure, or another's as a multiple of ours, with its spread."""
+    values = figures[name] if name == "ours" else _ratios(figures[name], figures["ours"])
+    return _short(statistics.median(values)) + "x" * (name != "ours") + _spread(values, case.turns)
+
+
 def _cell(case, figures, name):
     values = figures[name]
     cell = _short(statistics.median(values))

@@ -49,7 +49,11 @@ def cases(lineup):
     yield compared("`Gauge.set`", "gauge.set(1.5)", "last(1.5{labels})")
     yield compared("`Meter.mark()`", "meter.mark()", one)
     yield compared(
-        "`Histogram.update`", "histogram.update(value())", "durations(value(){labels})", value=value
+        "`Histogram.update`",
+        "histogram.update(value())",
+        "durations(value(){labels})",
+        FOURFOLD | {"promrs": 0.5},
+        value=value,
     )
     yield compared(
         "`inc_num_deserialize_success`",
@@ -71,6 +75,7 @@ def cases(lineup):
         "`record_deserialize_delay`",
         "source.record_deserialize_delay(value())",
         "ms = value(); last(ms{labels}); durations(ms{labels})",
+        FOURFOLD | {"promrs": 0.5},
         value=value,
     )
     yield compared(

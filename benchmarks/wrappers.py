@@ -18,6 +18,7 @@ from .lineup import audited_source, node
 
 COLUMNS = ("prometheus_client", peers.LEAN, "promrs", "OpenTelemetry SDK", "other", "floor")
 TENFOLD = {"prometheus_client": 10, "promrs": 2, "OpenTelemetry SDK": 50}
+AROUND_JSON = {"prometheus_client": 9, peers.LEAN: 4}
 
 _WRAPPER = """\
 {async_}def wrapped({parameters}):
@@ -203,8 +204,10 @@ def cases(lineup):
         return added("wrap_deserialize", name, shape, same, lean, targets, **keywords)
 
     document = json.dumps({"id": 1234567, "city": "Wellington", "amount": 9.5})
-    yield reads("the README's `json.loads` of bytes", calling(json.loads, b'{"amount": 42}'))
-    yield reads("`json.loads` of 50 B of text", calling(json.loads, document))
+    yield reads(
+        "the README's `json.loads` of bytes", calling(json.loads, b'{"amount": 42}'), AROUND_JSON
+    )
+    yield reads("`json.loads` of 50 B of text", calling(json.loads, document), AROUND_JSON)
     for name, raw in (
         ("50 B of bytes", bytes(50)),
         ("1 KB of bytes", bytes(1000)),
@@ -232,7 +235,7 @@ def cases(lineup):
     drained = calling(three_rows, statement="for row in wrapped(raw): pass", call="list(hook({}))")
     yield reads("generator of 3 rows", drained, {"prometheus_client": 4}, rows="len(result)")
     caught = calling(failing, statement="try: wrapped(raw)\n  except ValueError: pass")
-    yield reads("a hook that raises", caught, None)
+    yield reads("a hook that raises", caught, {"promrs": 0.5})
     yield reads("8 threads", calling(threads=8))
 
     lag = "; emit_lag(wall() * 1000 - event_time(result){labels})"

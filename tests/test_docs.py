@@ -5,8 +5,9 @@ import pytest
 
 from inlong_metrics import _cli as cli
 from inlong_metrics._cli.findings import EXPLANATIONS
+from inlong_metrics._cli.thresholds import Thresholds
 from inlong_metrics._connector.options import KEYS
-from tests.support import metrics_page, pages
+from tests.support import api_page, metrics_page, pages
 from tests.support.helpers import ROOT
 
 
@@ -40,6 +41,11 @@ def test_links_lead_somewhere():
 
 def test_every_metric_option_and_finding_is_listed():
     assert metrics_page.PAGE.read_text("utf-8") == metrics_page.current_page()
-    for page, names in (("options", KEYS), ("operations", EXPLANATIONS)):
+    for page, names in (("options", KEYS), ("operations", [*EXPLANATIONS, *Thresholds._fields])):
         text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
         assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_the_api_reference_is_current():
+    pytest.importorskip("pyflink")
+    assert api_page.PAGE.read_text("utf-8") == api_page.current_page()

@@ -11,6 +11,7 @@ from inlong_metrics import MetricRegistry, MetricState, RegisteredMetric, SinkEx
 from inlong_metrics._cli import dashboard, rules
 from inlong_metrics._cli.diagnosis import diagnose
 from inlong_metrics._cli.model import History, Reading, Subject
+from inlong_metrics._cli.thresholds import Thresholds
 from inlong_metrics._connector import catalog
 from tests.support.helpers import option
 
@@ -87,8 +88,11 @@ def test_a_new_metric_is_one_declaration_and_the_line_that_counts(monkeypatch):
 
     assert (sink.values()["numTimeouts"], sink.values()["late"]) == (5, 5)
     assert MetricState.from_json(sink.state().to_json()).totals == {(): {"numTimeouts": 5}}
-    for printer in (rules, dashboard):
-        assert "inlong_numTimeouts_total" in str(printer.build("inlong", "nodeId"))
+    for built in (
+        rules.build("inlong", "nodeId", Thresholds()),
+        dashboard.build("inlong", "nodeId"),
+    ):
+        assert "inlong_numTimeouts_total" in str(built)
     history = History()
     history.add(
         [
@@ -97,4 +101,4 @@ def test_a_new_metric_is_one_declaration_and_the_line_that_counts(monkeypatch):
             )
         ]
     )
-    assert "5 of 10 records" in str(diagnose(history))
+    assert "5 of 10 calls are in numTimeouts" in str(diagnose(history, Thresholds()))

@@ -52,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("file", nargs="?", help="by default, generated orders with some bad lines")
     demo.add_argument("--port", default="9249-9260", help="a port or range (default: %(default)s)")
     demo.add_argument("--stay", action="store_true", help="keep going until Ctrl-C")
+    demo.add_argument("--report", action="store_true", help="also print the log reporter's report")
 
     top = command("top", "show a live table of each node and subtask")
     top.add_argument("--once", action="store_true", help="print once, as for a file or a pipe")

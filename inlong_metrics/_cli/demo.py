@@ -5,10 +5,11 @@ import json
 import logging
 import os
 import random
+import shutil
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO
 
@@ -22,9 +23,16 @@ from .. import (
 )
 from .._core.messages import printable
 from ..reporters import LogReporter, PrometheusReporter
-from .model import UnusableInput
+from . import doctor, reconcile
+from .balances import balances
+from .diagnosis import diagnose
+from .model import History, UnusableInput
+from .sources import Sources
+from .table import table
+from .thresholds import Thresholds
 
-_SERVE_SECONDS = 6  # Past the first tick of the rates.
+_GENERATED_LINES = 5000
+_SERVE_SECONDS = 6  # Time to try the page.
 _READ_SECONDS = 9
 _CHECKPOINT_SECONDS = 0.5
 _BATCH = 100
@@ -34,30 +42,61 @@ _MAX_LINE_BYTES = 16 * 2**20
 def run(arguments: Namespace) -> int:
     flush_on_sigterm()
     registry = MetricRegistry()
-    to_stdout = logging.Logger("demo")
-    to_stdout.addHandler(logging.StreamHandler(sys.stdout))
     with ExitStack() as stack:
-        if arguments.file is None:
-            lines = _generated(None if arguments.stay else 5000)
-        else:
-            lines = _lines(stack.enter_context(open(arguments.file, "rb")))
-        pipeline = _Pipeline(registry, stack.enter_context(open(os.devnull, "wb")))
+        is_generated = arguments.file is None
+        lines = (
+            _generated()
+            if is_generated
+            else _lines(stack.enter_context(open(arguments.file, "rb")))
+        )
         server = stack.enter_context(PrometheusReporter(registry, arguments.port))
-        print(f"Serving http://127.0.0.1:{server.port}/metrics", flush=True)
+        if arguments.report:
+            to_stdout = logging.Logger("demo")
+            to_stdout.addHandler(logging.StreamHandler(sys.stdout))
+            stack.enter_context(LogReporter(registry, interval=60, logger=to_stdout))
+        sources = Sources([address := f"127.0.0.1:{server.port}"])
+        output = stack.enter_context(open(os.devnull, "wb"))
+        pipeline = _Pipeline(registry, output, sources.poll, has_bug=is_generated)
+        print(f"Serving http://{address}/metrics", flush=True)
         start = time.monotonic()
-        with LogReporter(registry, interval=60, logger=to_stdout), suppress(KeyboardInterrupt):
-            pipeline.consume(lines, None if arguments.stay else start + _READ_SECONDS)
+        with suppress(KeyboardInterrupt):
+            first = itertools.islice(lines, _GENERATED_LINES if is_generated else None)
+            pipeline.consume(first, None if arguments.stay else start + _READ_SECONDS)
+        print(pipeline.summary(), _view(sources.history), sep="\n", flush=True)
+        with suppress(KeyboardInterrupt):
+            if arguments.stay:
+                pipeline.consume(lines, None)
             while arguments.stay or time.monotonic() < start + _SERVE_SECONDS:
                 time.sleep(0.1)
-    print(pipeline.summary())
     return 0
 
 
+def _view(history: History) -> str:
+    shown = {
+        "top": table(history, shutil.get_terminal_size().columns),
+        "reconcile": list(map(reconcile.as_text, balances(history))),
+        "doctor": [doctor.as_text(diagnose(history, Thresholds()))],
+    }
+    return "\n".join(f"\n$ inlong-metrics {name}\n" + "\n".join(shown[name]) for name in shown)
+
+
 class _Pipeline:
-    def __init__(self, registry: MetricRegistry, output: BinaryIO) -> None:
+    def __init__(
+        self,
+        registry: MetricRegistry,
+        output: BinaryIO,
+        take_reading: Callable[[], None],
+        has_bug: bool,
+    ) -> None:
         def option(node: str) -> MetricOption | None:
             labels = f"groupId=demo&streamId=orders&nodeId={node}"
-            return MetricOption.from_options({"inlong.metric.labels": labels, "dirty.ignore": True})
+            return MetricOption.from_options(
+                {
+                    "inlong.metric.labels": labels,
+                    "dirty.ignore": True,
+                    "inlong.metric.reconcile": True,
+                }
+            )
 
         self._source = SourceExactlyMetric(option("in"), registry)
         self._sink = SinkExactlyMetric(option("out"), registry)
@@ -68,12 +107,19 @@ class _Pipeline:
         self._batch: list[bytes] = []
         self._checkpoint_ids = itertools.count(1)
         self._line_number = 0
-        self._notes: dict[str, str] = {}
+        self._take_reading = take_reading
+        self._has_bug = has_bug
+        self._notes = (
+            {"bug": "A planted bug drops one order in a thousand, uncounted."} if has_bug else {}
+        )
+        take_reading()
 
     def consume(self, lines: Iterable[bytes], deadline: float | None) -> None:
         due = time.monotonic() + _CHECKPOINT_SECONDS
         for self._line_number, line in enumerate(lines, 1):
             if line.strip() and (record := self._decode(line)) is not SKIPPED:
+                if self._has_bug and record["id"] % 1000 == 1:
+                    continue
                 if (encoded := self._encode(self._enrich(record))) is not SKIPPED:
                     self._batch.append(encoded)
                 if len(self._batch) >= _BATCH:
@@ -114,6 +160,7 @@ class _Pipeline:
             sizes = {node: len(node.state().to_json()) for node in (self._source, self._sink)}
         for node, size in sizes.items():
             node.notify_checkpoint_complete(checkpoint_id, size)
+        self._take_reading()
 
 
 def _enrich(record: Any) -> dict[str, Any]:
@@ -136,9 +183,9 @@ def _lines(file: BinaryIO) -> Iterator[bytes]:
         yield line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
 
 
-def _generated(count: int | None) -> Iterator[bytes]:
+def _generated() -> Iterator[bytes]:
     chance = random.Random(1)
-    for number in itertools.islice(itertools.count(1), count):
+    for number in itertools.count(1):
         created = int(time.time() * 1000) - chance.randrange(20, 200)
         order = {"id": number, "amount": chance.randrange(1, 500), "createdAtMs": created}
         yield json.dumps(order).encode()[: -9 if number % 250 == 0 else None]

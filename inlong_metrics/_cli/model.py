@@ -9,6 +9,7 @@ from .._connector import catalog
 from .._core.reading import Spec
 
 KEPT_READINGS = 30
+_SHORTEST_RATE_SECONDS = 0.4  # Over less, one batch would pass for a rate.
 
 Labels = tuple[tuple[str, str], ...]
 Metric = Spec | str
@@ -80,9 +81,13 @@ class Track:
         """Return the rate between each two readings or, failing that, the node's own meter."""
         unrestored = catalog.without_restored(total).name
         counter = unrestored if unrestored in self.latest else total.name
+        spaced = [self.readings[-1]]
+        for reading in reversed(self.readings):
+            if (spaced[0][0] or 0) - (reading[0] or 0) >= _SHORTEST_RATE_SECONDS:
+                spaced.insert(0, reading)
         measured = [
             max(0, after[counter] - before[counter]) / (end - start)
-            for (start, before), (end, after) in pairwise(self.readings)
+            for (start, before), (end, after) in pairwise(spaced if spaced[1:] else self.readings)
             if start is not None and end is not None and end > start
             if counter in before and counter in after
         ]

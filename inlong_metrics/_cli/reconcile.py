@@ -36,7 +36,7 @@ def as_text(balance: Balance) -> str:
         "lost": f"{balance.lost:,} LOST",
         "surplus": f"{-balance.lost:,} MORE OUT THAN IN",
     }
-    return f"{name}: {outcome[_verdict(balance)]}. {figures(balance)}"
+    return f"{name}: {outcome[_verdict(balance)]}.\n  {figures(balance)}"
 
 
 def figures(balance: Balance) -> str:

@@ -3,10 +3,12 @@
 import json
 import shutil
 import sys
+import time
 from argparse import Namespace
 from contextlib import suppress
 
-from .model import UnusableInput
+from .._connector import catalog
+from .model import History, UnusableInput
 from .sources import Sources
 from .table import table
 
@@ -21,6 +23,9 @@ def run(arguments: Namespace) -> int:
         with suppress(KeyboardInterrupt):
             show_live(sources)
         return 0
+    if not arguments.json and sources.endpoints and _has_young_meter(history):
+        time.sleep(sources.interval)
+        sources.poll()
     sources.warn()
     if not any(history.nodes()):
         raise UnusableInput(
@@ -35,3 +40,9 @@ def run(arguments: Namespace) -> int:
     else:
         print(*table(history, shutil.get_terminal_size().columns), sep="\n")
     return 0
+
+
+def _has_young_meter(history: History) -> bool:
+    """A lone reading has only the meter for a rate, and that reads low in its first minute."""
+    starts = (t.total(catalog.START_TIME) for _, t in history.nodes() if len(t.readings) < 2)
+    return time.time() - max(starts, default=0) / 1000 < 65

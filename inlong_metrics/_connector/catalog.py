@@ -88,10 +88,10 @@ LAST_DESERIALIZE = gauge(
 )
 DESERIALIZE_TIME = timer("deserializeTime", "Durations of the calls to deserialize that returned.")
 FETCH_LAG = gauge(
-    "currentFetchEventTimeLag", "ms", "Fetch time less data time, of the last record.", "max"
+    "currentFetchEventTimeLag", "ms", "How old the last record was when it was fetched.", "max"
 )
 EMIT_LAG = gauge(
-    "currentEmitEventTimeLag", "ms", "Emit time less data time, of the last record.", "max"
+    "currentEmitEventTimeLag", "ms", "How old the last record was when it was passed on.", "max"
 )
 WORST_EMIT_LAG = gauge(
     "maxEmitEventTimeLag", "ms", "The greatest emit lag of the last minute.", "max"
@@ -100,7 +100,9 @@ DATA_TIME = gauge(
     "currentReadTimestampMs", "ms", "Data time of the last record that had one.", "max"
 )
 IDLE_TIME = gauge("sourceIdleTime", "ms", "Time since the last record.", "min")
-WATERMARK_LAG = gauge("watermarkLag", "ms", "Now less the last watermark given.", "max")
+WATERMARK_LAG = gauge(
+    "watermarkLag", "ms", "How far the last watermark is behind the clock.", "max"
+)
 PENDING_RECORDS = gauge("pendingRecords", "{record}", "Records not yet fetched.", "sum")
 PENDING_BYTES = gauge("pendingBytes", "By", "Bytes not yet fetched.", "sum")
 
@@ -124,7 +126,10 @@ LAST_WRITE = gauge(
 )
 WRITE_TIME = timer("sendTime", "Durations of the calls to write that returned.")
 END_TO_END_LAG = gauge(
-    "currentEndToEndLag", "ms", "Write time less data time, of the last record that had one.", "max"
+    "currentEndToEndLag",
+    "ms",
+    "How old the last record with a data time was when it was written.",
+    "max",
 )
 WORST_END_TO_END_LAG = gauge(
     "maxEndToEndLag", "ms", "The greatest end-to-end lag of the last minute.", "max"
@@ -153,7 +158,7 @@ DIRTY_UNREAD = counter(
 )
 FILTERED = counter("numRecordsFiltered", "{record}", "Records left out on purpose.", exact=True)
 SIDE_OUTPUT_ERRORS = counter(
-    "dirtySideOutputErrors", "{record}", "Dirty records that side output failed on.", fault=True
+    "dirtySideOutputErrors", "{record}", "Dirty records that could not be stored.", fault=True
 )
 TRANSFORM_ERRORS = counter(
     "numTransformError", _CALL, "Calls to transform that raised.", fault=True
@@ -189,20 +194,26 @@ COMPLETED = counter(
         "Checkpoints completed per second.",
     ),
 )
-FAILURE_RATE = meter("checkpointFailureRate", "{checkpoint}/s", "Errors and aborts per second.")
+FAILURE_RATE = meter(
+    "checkpointFailureRate",
+    "{checkpoint}/s",
+    "Failed snapshots and aborted checkpoints per second.",
+)
 PENDING_CHECKPOINTS = gauge(
     "pendingCheckpoints", "{checkpoint}", "Snapshots that await their checkpoint.", "sum"
 )
 LAST_CHECKPOINT_TIME = gauge(
     "snapshotToCheckpointTimeLag",
     "ms",
-    "Last time from snapshot to completion.",
+    "How long the last checkpoint took, from its snapshot to its completion.",
     "latest",
     aliases=["lastCheckpointDuration"],
 )
-CHECKPOINT_TIME = timer("snapshotToCheckpointTime", "Times from snapshot to completion.")
+CHECKPOINT_TIME = timer(
+    "snapshotToCheckpointTime", "Durations of checkpoints, from snapshot to completion."
+)
 CHECKPOINT_SIZE = gauge(
-    "lastCheckpointSize", "By", "Size of the last checkpoint that was given one.", "latest"
+    "lastCheckpointSize", "By", "Size of the last checkpoint, if its completion told it.", "latest"
 )
 LAST_CHECKPOINT_AGE = gauge(
     "lastCheckpointAge", "ms", "Time since a checkpoint last completed.", "max"
@@ -216,16 +227,26 @@ CHECKPOINT_OVERDUE = gauge(
 
 section("Reconciliation")
 CHECKPOINT_ID = gauge("lastCheckpointId", "", "Id of the last completed checkpoint.", "max")
-CHECKPOINTED_IN = gauge("checkpointedRecordsIn", "{record}", "Records read before it.", "sum")
-CHECKPOINTED_OUT = gauge("checkpointedRecordsOut", "{record}", "Records written before it.", "sum")
+CHECKPOINTED_IN = gauge(
+    "checkpointedRecordsIn", "{record}", "Records read, as of the last checkpoint.", "sum"
+)
+CHECKPOINTED_OUT = gauge(
+    "checkpointedRecordsOut", "{record}", "Records written, as of the last checkpoint.", "sum"
+)
 CHECKPOINTED_FILTERED = gauge(
-    "checkpointedFiltered", "{record}", "Records filtered before it.", "sum"
+    "checkpointedFiltered", "{record}", "Records filtered, as of the last checkpoint.", "sum"
 )
 CHECKPOINTED_DIRTY = gauge(
-    "checkpointedDirty", "{record}", "Records read and then set aside before it.", "sum"
+    "checkpointedDirty",
+    "{record}",
+    "Records read and then set aside, as of the last checkpoint.",
+    "sum",
 )
 CHECKPOINTED_SUM = gauge(
-    "checkpointedSum", "", "Its id plus these totals, to check that all were read together.", "sum"
+    "checkpointedSum",
+    "",
+    "The last checkpoint's id plus its totals, to check that all were read together.",
+    "sum",
 )
 SUBTASKS = gauge("numSubtasks", "{subtask}", "In PyFlink, the operator's parallelism.", "max")
 IS_RECONCILED = gauge("isReconciled", "", "1 or 0, as inlong.metric.reconcile says.", "max")

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import Enum
 from types import MappingProxyType
 from typing import Any, NamedTuple
-
-import attrs
 
 from .._core import settings
 from .._core.messages import MetricConfigError, bad_option
@@ -74,22 +73,25 @@ class AuditOption(NamedTuple):
     close_timeout: float
 
 
-@attrs.frozen
-class S3Option:
+class S3Option(NamedTuple):
     """The options of the `s3` connector for dirty records. Those that were not given are empty."""
 
     endpoint: str
     region: str
     bucket: str
     key: str
-    access_key_id: str = attrs.field(repr=False)
-    secret_key: str = attrs.field(repr=False)
+    access_key_id: str
+    secret_key: str
     batch_size: int
     batch_bytes: int
     batch_seconds: float
     retries: int
     line_delimiter: str
     has_format: bool
+
+    def __repr__(self) -> str:
+        """Leave the credentials out."""
+        return f"S3Option(bucket={self.bucket!r}, key={self.key!r}, region={self.region!r})"
 
 
 class DirtyOption(NamedTuple):
@@ -111,7 +113,7 @@ class DirtyOption(NamedTuple):
     s3: S3Option | None = None
 
 
-@attrs.frozen(repr=False)
+@dataclass(frozen=True, repr=False)
 class MetricOption:
     """Checked options. Make one with `from_options` or `parse`, where the job is built.
 

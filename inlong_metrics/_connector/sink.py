@@ -136,7 +136,8 @@ class SinkExactlyMetric(ExactlyMetric, _Writer):
 
     def record_serialize_delay(self, ms: float) -> None:
         """Note a call's duration in milliseconds, for a hook that is not wrapped."""
-        self._timer.record(ms)
+        timer = self._timer
+        timer.record(ms) if timer.has_other_calls else timer.update(ms)
 
     def table(self, database: str, table: str, schema: str | None = None) -> "SinkTable":
         """Return the counts of one table. With a blank name, only the sink itself counts."""

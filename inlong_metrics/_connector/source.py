@@ -140,7 +140,8 @@ class SourceExactlyMetric(ExactlyMetric):
 
     def record_deserialize_delay(self, ms: float) -> None:
         """Note a call's duration in milliseconds, for a hook that is not wrapped."""
-        self._timer.record(ms)
+        timer = self._timer
+        timer.record(ms) if timer.has_other_calls else timer.update(ms)
 
     def record_watermark(self, watermark: Time) -> None:
         """Note the watermark, in epoch ms or as a time with its zone, for watermarkLag."""

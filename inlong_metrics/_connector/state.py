@@ -2,9 +2,8 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
-
-import attrs
 
 from .._core.reading import Path
 from . import catalog
@@ -16,7 +15,7 @@ VERSION = 1
 MAX_JSON_LENGTH = 128 * 2**20
 
 
-@attrs.frozen
+@dataclass(frozen=True)
 class MetricState:
     """Totals and undelivered audit counts. Save it with each checkpoint, and pass it back.
 
@@ -29,11 +28,11 @@ class MetricState:
     registry that has these counts, if any.
     """
 
-    totals: Mapping[Path, Mapping[str, int]] = attrs.Factory(dict)
-    phases: Mapping[str, int] = attrs.Factory(dict)
+    totals: Mapping[Path, Mapping[str, int]] = field(default_factory=dict)
+    phases: Mapping[str, int] = field(default_factory=dict)
     restarts: int = 0
-    audit: tuple[AuditPacket, ...] = attrs.field(default=(), repr=False)
-    shared_in: str = attrs.field(default="", repr=False)
+    audit: tuple[AuditPacket, ...] = field(default=(), repr=False)
+    shared_in: str = field(default="", repr=False)
 
     def to_json(self) -> str:
         """Return one line of JSON, which every later release can read."""
@@ -91,15 +90,15 @@ class MetricState:
         ]
 
 
-@attrs.define
 class Draft:
     """A state that the parts of a node are filling in."""
 
-    totals: dict[Path, dict[str, int]] = attrs.Factory(dict)
-    phases: dict[str, int] = attrs.Factory(dict)
-    restarts: int = 0
-    audit: tuple[AuditPacket, ...] = ()
-    shared_in: str = ""
+    def __init__(self) -> None:
+        self.totals: dict[Path, dict[str, int]] = {}
+        self.phases: dict[str, int] = {}
+        self.restarts = 0
+        self.audit: tuple[AuditPacket, ...] = ()
+        self.shared_in = ""
 
 
 def merged(states: Iterable[MetricState | None]) -> MetricState | None:

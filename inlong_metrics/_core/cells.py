@@ -5,7 +5,7 @@ share one value, and the addition is atomic only if no call runs between its loa
 compute `n` first. Without the GIL each thread has its own value, and readers add the parts up.
 """
 
-import sysconfig
+import sys
 import threading
 import weakref
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -16,7 +16,7 @@ from .distribution import Distribution
 
 T = TypeVar("T")
 
-FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+FREE_THREADED = "free-threading" in sys.version  # sysconfig would add a millisecond to import.
 
 
 class _SharedCell(Generic[T]):

@@ -5,6 +5,9 @@ import struct
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, MutableSequence
+from functools import cache
+from itertools import compress, repeat
+from operator import sub
 from typing import NamedTuple
 
 SCALE = 2
@@ -28,6 +31,7 @@ def bucket_of(value: float) -> int:
     return 4 * exponent - 5 + bisect_left(_STEPS, 2 * mantissa)
 
 
+@cache
 def upper_bound(bucket: int) -> float:
     doublings, step = divmod(bucket + 1, 4)
     return math.ldexp(_STEPS[step], doublings)
@@ -134,15 +138,15 @@ def size_and_total(packed: bytes) -> tuple[int, float]:
 
 
 def of_values(values: list[float]) -> Distribution:
-    """Summarise one or more values exactly, at one bisection for each bucket in use."""
+    """Summarise one or more values exactly, at one bisection for each bucket in their range."""
     ordered = sorted(values)
-    buckets = {}
-    start = 0
-    while start < len(ordered):
-        bucket = bucket_of(ordered[start])
-        end = bisect_right(ordered, upper_bound(bucket), start + 1)
-        buckets[bucket] = end - start
-        start = end
+    start = bisect_right(ordered, 0.0)
+    buckets = {ZERO_BUCKET: start} if start else {}
+    if start < len(ordered):
+        used = range(bucket_of(ordered[start]), bucket_of(ordered[-1]) + 1)
+        ends = list(map(bisect_right, repeat(ordered), map(upper_bound, used)))
+        counts = list(map(sub, ends, [start, *ends]))
+        buckets.update(compress(zip(used, counts, strict=True), counts))
     return Distribution(len(values), sum(values), buckets, ordered[0], ordered[-1], values[-1])
 
 

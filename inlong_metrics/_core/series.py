@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from . import checks
-from .cells import Seconds, Sum, Values
+from .cells import FREE_THREADED, Seconds, Sum, Values
 from .distribution import EMPTY, Distribution, size_and_total
 from .instruments import Counter, Gauge, Histogram, Meter
 from .reading import HistogramValue, Sample, Scope, Spec
@@ -239,19 +239,23 @@ class Timer(HistogramSeries):
     then the number of such records, and the wrapper need not count them. The rest go to `calls`.
     """
 
-    __slots__ = ("calls", "record_calls")
+    __slots__ = ("calls", "record_calls", "has_other_calls")
 
     def __init__(self, spec: Spec, clock: Callable[[], float]) -> None:
         super().__init__(spec, clock)
         self.calls, self.record_calls = Seconds(), Seconds()
+        self.has_other_calls = FREE_THREADED
+        """Whether other buffers may be in use, so that it takes a time to tell the last value."""
 
     def record(self, ms: float) -> None:
         """Add a duration that was measured elsewhere."""
         self.update(ms)
-        self._values.value[0] = self.clock()
+        if self.has_other_calls:
+            self._values.value[0] = self.clock()
 
     def add_calls(self, durations: Distribution) -> None:
         """Add calls that were timed elsewhere, to a timer that no wrapper uses."""
+        self.has_other_calls = True
         self.calls.add_digest(durations, self.clock())
 
     def wrapped_calls(self) -> int:

@@ -18,6 +18,8 @@ from ._java import is_local
 
 _PROMETHEUS = "org.apache.flink.metrics.prometheus.PrometheusReporterFactory"
 _warn = WarnOnce()
+_added: set[str] = set()
+"""Factories whose jars were given to the submitting thread, which other threads cannot see."""
 
 
 def environment_with_reporter(port: int) -> StreamExecutionEnvironment:
@@ -36,6 +38,7 @@ def environment_with_reporter(port: int) -> StreamExecutionEnvironment:
         ) from None
     jars = Path(pyflink.__file__).parent.glob("plugins/metrics-prometheus/*.jar")
     add_jars_to_context_class_loader([jar.as_uri() for jar in jars])
+    _added.add(_PROMETHEUS)
     for key, value in {
         "metrics.reporter.prom.factory.class": _PROMETHEUS,
         "metrics.reporter.prom.port": str(port),
@@ -54,7 +57,7 @@ def warn_of_missing_reporters(configuration: Any) -> None:
         return
     loader = get_gateway().jvm.Thread.currentThread().getContextClassLoader()
     for key, factory in configuration.toMap().items():
-        if re.fullmatch(r"metrics\.reporter\.[^.]+\.factory\.class", key):
+        if re.fullmatch(r"metrics\.reporter\.[^.]+\.factory\.class", key) and factory not in _added:
             try:
                 loader.loadClass(factory)
             except Py4JJavaError:

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.distribution import Distribution
 from .._core.reading import HistogramValue, Kind, Reading, Sample, Scope, Spec
-from ._log import LogReporter
-from ._scheduled import Reporter, ScheduledReporter
 from ._service import Service
 
 if TYPE_CHECKING:
     from ._config import Reporters, start_reporters
+    from ._log import LogReporter
     from ._meter_provider import Attachment, attach_meter_provider
     from ._otlp import OtlpReporter
     from ._prometheus import PrometheusReporter
     from ._prometheus_collector import PrometheusCollector
     from ._pushgateway import PushgatewayReporter
+    from ._scheduled import Reporter, ScheduledReporter
 
 __all__ = [
     "Attachment",
@@ -40,6 +40,9 @@ __all__ = [
 ]
 
 _MODULES = {
+    "LogReporter": "_log",
+    "Reporter": "_scheduled",
+    "ScheduledReporter": "_scheduled",
     "Attachment": "_meter_provider",
     "OtlpReporter": "_otlp",
     "PrometheusCollector": "_prometheus_collector",

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from inlong_metrics import __version__
 from inlong_metrics._cli import demo
 from tests.support.helpers import eventually, process, scrape, total
 
@@ -26,8 +27,11 @@ def test_the_generated_demo_serves_reports_and_ends():
         output = running.stdout.read()
         assert running.wait() == 0
     assert time.monotonic() - start < 20
-    assert "nodeId.in.numRecordsIn: 4980\n" in output
-    assert "skipped 20 dirty, wrote 4,980." in output
+    assert "skipped 20 dirty, wrote 4,975." in output
+    assert "demo/orders/out: 5 LOST." in output
+    assert "FAULT: records are lost (demo/orders/out)" in output
+    assert re.search(r"orders/in +0 +[\d,]+ +4,980 ", output)
+    assert len(output.splitlines()) < 24
 
 
 @pytest.mark.parametrize(
@@ -53,6 +57,18 @@ def test_a_users_file(command, tmp_path, monkeypatch, content, summary):
     status, output, _ = command("demo", tmp_path / "file", "--port", 0)
     assert status == 0
     assert summary in output
+
+
+def test_the_raw_report_and_the_version_are_behind_flags(command, capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "_SERVE_SECONDS", 0)
+    (tmp_path / "file").write_text("1\n2\n")
+    assert (
+        "nodeId.in.numRecordsIn: 2\n"
+        in command("demo", tmp_path / "file", "--port", 0, "--report")[1]
+    )
+    with pytest.raises(SystemExit):
+        command("--version")
+    assert capsys.readouterr().out == f"inlong-metrics {__version__}\n"
 
 
 def test_a_missing_file(command):

@@ -1,7 +1,7 @@
+import dataclasses
 import pickle
 from datetime import timedelta
 
-import attrs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -90,7 +90,7 @@ def test_frozen_hashable_and_picklable():
     made = option(mode="dirty", **{HOSTS: "h:1", "dirty.ignore": True})
     assert made.registered_metric is RegisteredMetric.DIRTY
     assert {pickle.loads(pickle.dumps(made)), made} == {made}
-    with pytest.raises(attrs.exceptions.FrozenInstanceError):
+    with pytest.raises(dataclasses.FrozenInstanceError):
         made.registered_metric = RegisteredMetric.ALL
     with pytest.raises(TypeError):
         made.labels["a"] = "b"

@@ -16,7 +16,7 @@ from tests.flink import jobs
 from tests.flink.jobs import labels
 from tests.flink.test_publishing import SLF4J
 from tests.support.dashboards import queries
-from tests.support.helpers import eventually
+from tests.support.helpers import ROOT, eventually, free_port, run_python
 from tests.support.prometheus import prometheus
 
 
@@ -112,3 +112,11 @@ def test_backpressure(command, tmp_path):
             ),
             60,
         )
+
+
+def test_the_sql_demo():
+    done = run_python(ROOT / "examples" / "flink_demo.py", "--port", free_port(), timeout=120)
+    shown = done.stdout
+    assert "will not start" not in done.stderr
+    assert "shop/orders/out: nothing is lost." in shown
+    assert "FAULT: the dirty ratio is up (shop/orders/in" in shown

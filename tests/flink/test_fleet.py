@@ -122,7 +122,7 @@ def test_exactly_the_dropped_records_are_lost_under_load_and_through_a_failover(
 
     (tmp_path / "crash").touch()
     values = jobs.settings(
-        mode, **jobs.ON_REQUEST | CHECKPOINTS | {"execution.checkpointing.timeout": "60 s"}
+        "process", **jobs.ON_REQUEST | CHECKPOINTS | {"execution.checkpointing.timeout": "60 s"}
     )
     env = jobs.environment(values)
     lines = jobs.watched_lines(env, tmp_path)

@@ -42,6 +42,8 @@ class Probe(Generic[AmountT]):
         if self.may_hang:
             node.calls.watch()
         self.calls = self.durations = Seconds() if timer is None else timer.calls
+        if timer is not None:
+            timer.has_other_calls = True
         self.sizes: Amounts | None = None
         """If set, a call whose amount is an int is one record. To count it is to append that int
         to this, and its duration to `durations`."""
