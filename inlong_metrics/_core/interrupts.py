@@ -1,5 +1,6 @@
 """Errors that a signal's handler throws into running code: telling them, and keeping clear."""
 
+import _thread
 import functools
 import signal
 import threading
@@ -41,7 +42,7 @@ def uninterrupted(method: F) -> F:
 
     @functools.wraps(method)
     def elsewhere(*args: Any) -> Any:
-        if threading.current_thread() is not threading.main_thread():
+        if threading.get_ident() != threading.main_thread().ident:
             return method(*args)
         outcome: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
 
@@ -51,7 +52,10 @@ def uninterrupted(method: F) -> F:
             except BaseException as error:
                 outcome.put((None, error))
 
-        if not start_thread(run, "call"):
+        try:
+            # An interrupt inside `Thread.start` can leave a lock of `threading` held for ever.
+            _thread.start_new_thread(run, ())
+        except RuntimeError:
             return method(*args)
         result, error = outcome.get()
         if error is not None:

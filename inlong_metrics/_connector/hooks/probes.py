@@ -10,6 +10,7 @@ from ..._core.series import Timer
 from .. import catalog
 from ..dirty_record import SKIPPED, DirtyType
 from ..node import Node
+from ..parts.calls import Start
 from ..parts.checkpoints import checked_id
 from ..records import Form, form_of
 from ..sizes import estimate_size
@@ -86,8 +87,8 @@ class Probe(Generic[AmountT]):
         """Tell whether the result stands for work to come, which this probe will count then."""
         return False
 
-    def last_progress(self, amount: AmountT, start: float) -> float:
-        """Return when a call that is still running last got further."""
+    def start_of(self, amount: AmountT, start: float) -> Start:
+        """Return the time from which a running call ages."""
         return start
 
     def look_at(

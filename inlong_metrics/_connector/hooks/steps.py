@@ -5,7 +5,6 @@ followed to its end, whatever the hook itself looks like.
 """
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
@@ -22,8 +21,6 @@ _DONE = frozenset([type(None), int, bool, float, str, bytes, dict, list, tuple])
 
 def plain(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     clock, before, index, name = probe.clock, probe.before, shape.record_index, shape.record_name
-    if FREE_THREADED:
-        fn = partial(probe.node.calls.noting_start, fn)
 
     def wrapper(*args: Any, **keywords: Any) -> Any:
         record = args[index] if len(args) > index else keywords.get(name)
@@ -38,7 +35,11 @@ def plain(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
         result = None
         called_at = clock()
         try:
-            result = fn(*args, **keywords) if keywords else fn(*args)
+            if FREE_THREADED:
+                start = probe.start_of(amount, called_at)
+                result = probe.node.calls.noting_start(start, fn, *args, **keywords)
+            else:
+                result = fn(*args, **keywords) if keywords else fn(*args)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
@@ -124,7 +125,7 @@ async def _awaited(
     coroutine: Awaitable[Any], probe: Probe[Any], amount: Any, record: Any, spent: float
 ) -> Any:
     called_at, starts = probe.clock() - spent, probe.awaited.value
-    starts[called_at] = None
+    starts[coroutine] = probe.start_of(amount, called_at)
     try:
         result = await coroutine
     except Exception as error:
@@ -135,7 +136,7 @@ async def _awaited(
         probe.interrupted(amount)
         raise
     finally:
-        starts.pop(called_at, None)
+        starts.pop(coroutine, None)
     return conclude(probe, amount, record, result, called_at)
 
 
@@ -159,7 +160,9 @@ def drive(
     while True:
         try:
             item = (
-                probe.node.calls.noting_start(resume, answer) if FREE_THREADED else resume(answer)
+                probe.node.calls.noting_start(clock(), resume, answer)
+                if FREE_THREADED
+                else resume(answer)
             )
         except StopIteration as stop:
             probe.exhausted(amount, called_at)
@@ -191,8 +194,8 @@ async def _drive_async(
     clock, emitted, step = probe.clock, 0, items.asend(None)
     called_at = clock() - spent
     while True:
-        resumed, starts = clock(), probe.awaited.value
-        starts[resumed] = None
+        starts = probe.awaited.value
+        starts[items] = clock()
         try:
             item = await step
         except StopAsyncIteration:
@@ -206,7 +209,7 @@ async def _drive_async(
             probe.interrupted(amount)
             raise
         finally:
-            starts.pop(resumed, None)
+            starts.pop(items, None)
         paused = clock()
         amount = probe.item(amount, item)
         emitted += 1

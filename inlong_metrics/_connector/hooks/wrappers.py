@@ -372,15 +372,17 @@ def _async_one_or_two(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
         else:
             return await in_steps(*_given(first, second))
         called_at, starts = clock(), probe.awaited.value
-        starts[called_at] = None
         try:
-            result = await (fn(first) if second is _NOT_GIVEN else fn(first, second))
+            work = fn(first) if second is _NOT_GIVEN else fn(first, second)
+            starts[work] = called_at
+            try:
+                result = await work
+            finally:
+                starts.pop(work, None)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        finally:
-            starts.pop(called_at, None)
         timings.append(clock() - called_at)
         timings[0] = called_at
         if sizes is not None:

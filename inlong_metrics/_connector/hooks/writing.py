@@ -6,6 +6,7 @@ from typing import Any
 from ..._core.messages import WarnOnce, logger
 from .. import catalog
 from ..node import Node
+from ..parts.calls import Start
 from ..parts.writes import TableCounts, Transaction, Writes
 from ..records import Form, form_of
 from ..sizes import Sampler, estimate_size, rows_and_size
@@ -161,21 +162,21 @@ class WriteProbe(Probe[Batch | Consumed]):
             return False
 
         starts = self.awaited.value
-        starts[start] = None
 
         def count() -> None:
-            starts.pop(start, None)
+            starts.pop(count, None)
             if result.cancelled() or result.exception() is not None:
                 self.interrupted(amount)
             else:
                 self.finish(amount, None, start)
 
+        starts[count] = self.start_of(amount, start)
         self._writes.follow(result, count)
         return True
 
-    def last_progress(self, amount: Batch | Consumed, start: float) -> float:
+    def start_of(self, amount: Batch | Consumed, start: float) -> Start:
         if isinstance(amount, Consumed):
-            return max(start, amount.last_progress(self.clock()))
+            return lambda: max(start, amount.last_progress(self.clock()))
         return start
 
     def look_at(

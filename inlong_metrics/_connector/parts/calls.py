@@ -22,16 +22,21 @@ _REPORT_LASTS_SECONDS = 2.5
 _found: tuple[object, dict[int, float]] = (None, {})
 
 
-class Starts(Cell[dict[float, None]]):
+Start = float | Callable[[], float]
+"""When a call began or, for one that can tell, a function that says when it last got further."""
+_ByCall = dict[object, Start]
+
+
+class Starts(Cell[_ByCall]):
     __slots__ = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Starts, ()
 
-    def fresh(self) -> dict[float, None]:
+    def fresh(self) -> _ByCall:
         return {}
 
-    def combine(self, first: dict[float, None], second: dict[float, None]) -> dict[float, None]:
+    def combine(self, first: _ByCall, second: _ByCall) -> _ByCall:
         return first
 
 
@@ -47,13 +52,15 @@ class Calls(Member):
         self._is_watched = True
         self._metrics.gauge(catalog.OLDEST_CALL, self.oldest_ms)
 
-    def noting_start(self, fn: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-        starts, start = self.awaited.value, self._metrics.clock.monotonic()
-        starts[start] = None
+    def noting_start(
+        self, start: Start, fn: Callable[..., Any], /, *args: Any, **keywords: Any
+    ) -> Any:
+        starts, call = self.awaited.value, object()
+        starts[call] = start
         try:
             return fn(*args, **keywords)
         finally:
-            starts.pop(start, None)
+            del starts[call]
 
     def report(self, age_ms: float) -> None:
         """Note a call that is running elsewhere. It is taken to be over unless reported again."""
@@ -64,7 +71,8 @@ class Calls(Member):
         if not self._is_watched:
             return 0.0
         now = self._metrics.clock.monotonic()
-        starts = [min(part.copy(), default=now) for part in self.awaited.parts()]
+        noted = (start for part in self.awaited.parts() for start in part.copy().values())
+        starts = [now, *(start() if callable(start) else start for start in noted)]
         if now < self._reported[1]:
             starts.append(self._reported[0])
         if not FREE_THREADED:
@@ -89,7 +97,8 @@ def _on_stacks(reading: object) -> dict[int, float]:
                 start = own["called_at"]
                 if "emitted" in own:  # A generator makes progress with each item.
                     start = max(start, own.get("paused", start))
-                start = probe.last_progress(own.get("amount"), start)
+                start = probe.start_of(own.get("amount"), start)
+                start = start() if callable(start) else start
                 key = id(probe.node.calls)
                 oldest[key] = min(start, oldest.get(key, start))
     _found = (reading, oldest)
