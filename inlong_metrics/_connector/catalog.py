@@ -7,6 +7,7 @@ from these. A counter of calls with `fault=True` is an error to `top`, `doctor` 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from .._core.merging import LASTING
 from .._core.reading import Kind, Spec
 from .records import RowKind
 
@@ -174,7 +175,7 @@ RESTARTS = gauge(
     "numRestarts", "{restart}", "Restores from state; in PyFlink, the attempt number.", "max"
 )
 START_TIME = gauge("startTimestampMs", "ms", "When this run of the source or sink began.", "min")
-IS_BOUNDED = gauge("isBounded", "", "1 if the source or sink is expected to end.", "max")
+IS_BOUNDED = gauge("isBounded", "", "1 if the source or sink is expected to end.", LASTING)
 HAS_ENDED = gauge("hasEnded", "", "1 once it has been closed, or its input has ended.", "min")
 
 section("Checkpoints")

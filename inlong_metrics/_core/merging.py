@@ -9,6 +9,8 @@ Key = tuple[Path, int | None, str]
 
 ACROSS: dict[str, Callable[[Iterable[Any]], Any]] = {"sum": sum, "max": max, "min": min}
 LATEST = "latest"
+LASTING = "lasting"
+"""For a gauge that, like a total, outlives its process."""
 
 
 def key_of(sample: Sample) -> Key:
@@ -16,7 +18,7 @@ def key_of(sample: Sample) -> Key:
 
 
 def is_total(sample: Sample) -> bool:
-    return sample.spec.kind is not Kind.GAUGE
+    return sample.spec.kind is not Kind.GAUGE or sample.spec.across == LASTING
 
 
 def added(earlier: Sample, later: Sample) -> Sample:

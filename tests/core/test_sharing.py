@@ -105,6 +105,12 @@ def test_each_gauge_merges_as_it_means_and_goes_with_its_process(shared):
     )
 
 
+def test_a_job_stays_bounded_after_its_workers_have_gone(shared):
+    for _ in range(2):
+        run(FORK, lambda: workers.source_of(shared, **{"inlong.metric.bounded": True}).close())
+    assert values(shared)["isBounded"] == 1
+
+
 def test_neither_files_nor_series_grow_with_churn(shared, folder):
     def after(count):
         for _ in range(count):
