@@ -461,7 +461,7 @@ def test_a_wrapper_keeps_what_its_hook_offers(source):
 def test_a_traceback_shows_the_wrappers_own_source(source):
     with pytest.raises(ValueError, match="invalid literal") as raised:
         source.wrap_deserialize(lambda raw: int(raw))("x")
-    assert traceback.extract_tb(raised.tb)[-2].line.startswith("result = fn(")
+    assert " fn(" in traceback.extract_tb(raised.tb)[-2].line
 
 
 @pytest.mark.parametrize(

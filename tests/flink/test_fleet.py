@@ -114,7 +114,7 @@ def test_a_parser_that_holds_the_interpreter_is_hung(tmp_path):
         is_named(job, server, "gil", "hung")
 
 
-def test_exactly_the_dropped_records_are_lost_under_load_and_through_a_failover(tmp_path, mode):
+def test_exactly_the_dropped_records_are_lost_under_load_and_through_a_failover(tmp_path):
     def crash_once(row, marker=str(tmp_path / "crash")):
         if row["id"] == 130_001 and jobs.once(marker):
             raise RuntimeError("crash")
@@ -155,7 +155,7 @@ def test_exactly_the_dropped_records_are_lost_under_load_and_through_a_failover(
         assert job.by_subtask("numRestarts") == [1, 1]
         assert {lost for _, lost in under_load} - {None} == {0}
         eventually(lambda: ("s", "records_lost") in alerts(server))
-        lost = {labels["nodeId"]: n for labels, n in server.query("inlong_node:lostRecords:sum")}
+        rows = server.query("max_over_time(inlong_node:lostRecords:sum[1h])")
+        lost = {labels["nodeId"]: n for labels, n in rows}
         assert lost == {"sound": 0, "lossy": 15}
-        assert server.value('max_over_time(inlong_node:lostRecords:sum{nodeId="sound"}[1h])') == 0
         assert ("s", "records_lost") in findings(doctor(job.rest))

@@ -20,6 +20,7 @@ def test_one_call_gives_a_page_even_after_the_jvm_has_started():
 
         plain = jobs.environment(jobs.settings("process"))
         flink.deserialize(jobs.lines_of(plain, [1]), str, jobs.labels("in"))
+        plain.execute()
 
         from pyflink.table import StreamTableEnvironment
 
