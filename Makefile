@@ -27,7 +27,7 @@ ON_FLINK_120 = tests/connector/test_audit.py tests/reporters/test_contract.py \
 	tests/reporters/test_otlp.py tests/flink $(addprefix --ignore tests/flink/test_,$(ONLY_ON_FLINK_2)) \
 	-k 'not (separate or test_a_standalone_cluster or prometheus_3)'
 # These would run the same Java on 1.20 as the other tests have.
-ONLY_ON_FLINK_2 = command.py docs.py fleet.py forwarding.py postgres_sink.py
+ONLY_ON_FLINK_2 = command.py docs.py fleet.py forwarding.py local.py postgres_sink.py
 # Whether counting without a lock is exact depends on the interpreter.
 LOCK_FREE = tests/core tests/connector
 

@@ -4,33 +4,10 @@ A new release of one of them can break only this file, and `flink/java/Internals
 """
 
 import copy
-import gc
 import inspect
 import sys
-from collections.abc import Callable, Iterator
-from types import FrameType
+from collections.abc import Callable
 from typing import Any
-
-# Python
-
-
-def running_frames() -> Iterator[FrameType]:
-    """Yield every frame of every thread."""
-    # Python 3.11 can deadlock if it collects garbage in this call.
-    pauses = sys.version_info[:2] == (3, 11) and gc.isenabled()
-    try:
-        if pauses:
-            gc.disable()
-        innermost = list(sys._current_frames().values())
-    finally:
-        if pauses:
-            gc.enable()
-    while innermost:
-        frame: FrameType | None = innermost.pop()
-        while frame is not None:
-            yield frame
-            frame = frame.f_back
-
 
 # multiprocessing
 

@@ -160,8 +160,6 @@ class Tree(endings.Ending):
     is_unread_copy = False
     """Whether it came from a fork or a pickle, and nothing has looked at its counts since."""
     _closed_counts = False
-    this_reading = object()
-    """A new object for each reading, so that gauges can share work within one."""
 
     def __init__(self, clock: Clock, max_series: int) -> None:
         self.clock = clock
@@ -359,7 +357,6 @@ class Tree(endings.Ending):
 
     def sample(self, groups: Walk, kinds: Container[Kind] | None = None) -> list[Sample]:
         """Read each series. This waits for users' gauges, so the lock must not be held."""
-        self.this_reading = object()
         samples: list[Any] = []
         waiting = []
         for scope, branch in groups:

@@ -39,7 +39,7 @@ class Probe(Generic[AmountT]):
     def __init__(self, node: Node, timer: Timer | None) -> None:
         self.node = node
         self.clock = node.metrics.clock.monotonic
-        self.awaited = node.calls.awaited
+        self.starts = node.calls.starts
         if self.may_hang:
             node.calls.watch()
         self.calls = self.durations = Seconds() if timer is None else timer.calls
@@ -86,6 +86,13 @@ class Probe(Generic[AmountT]):
     def follows(self, amount: AmountT, result: Any, start: float) -> bool:
         """Tell whether the result stands for work to come, which this probe will count then."""
         return False
+
+    def enter(self, start: Start) -> None:
+        """Note a running call that is not its node's only one."""
+        self.starts.value[id(start)] = start
+
+    def leave(self, start: Start) -> None:
+        self.starts.value.pop(id(start), None)
 
     def start_of(self, amount: AmountT, start: float) -> Start:
         """Return the time from which a running call ages."""

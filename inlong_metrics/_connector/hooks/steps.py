@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from ..._core.cells import FREE_THREADED
 from ..dirty_record import SKIPPED
 from .probes import Probe
 from .signatures import Shape
@@ -21,6 +20,7 @@ _DONE = frozenset([type(None), int, bool, float, str, bytes, dict, list, tuple])
 
 def plain(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     clock, before, index, name = probe.clock, probe.before, shape.record_index, shape.record_name
+    calls = probe.node.calls
 
     def wrapper(*args: Any, **keywords: Any) -> Any:
         record = args[index] if len(args) > index else keywords.get(name)
@@ -33,13 +33,14 @@ def plain(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             else:
                 keywords[name] = amount.items
         result = None
-        called_at = clock()
+        start = clock()
+        mark = probe.start_of(amount, start) if amount.__class__ is Consumed else start
         try:
-            if FREE_THREADED:
-                start = probe.start_of(amount, called_at)
-                result = probe.node.calls.noting_start(start, fn, *args, **keywords)
+            if calls.lone is None:
+                calls.lone = mark
             else:
-                result = fn(*args, **keywords) if keywords else fn(*args)
+                probe.enter(mark)
+            result = fn(*args, **keywords) if keywords else fn(*args)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
@@ -48,14 +49,18 @@ def plain(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             probe.interrupted(amount)
             raise
         finally:
+            if calls.lone is mark:
+                calls.lone = None
+            else:
+                probe.leave(mark)
             if not probe.has_looked:
                 paused = clock()
                 probe.look_at(shape, args, keywords, result)
-                called_at += clock() - paused
+                start += clock() - paused
         if result.__class__ in _DONE:
-            probe.finish(amount, result, called_at)
+            probe.finish(amount, result, start)
             return result
-        return conclude(probe, amount, record, result, called_at)
+        return conclude(probe, amount, record, result, start)
 
     return wrapper
 
@@ -103,9 +108,9 @@ def async_generator(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     return wrapper
 
 
-def conclude(probe: Probe[Any], amount: Any, record: Any, result: Any, called_at: float) -> Any:
+def conclude(probe: Probe[Any], amount: Any, record: Any, result: Any, start: float) -> Any:
     """Count a call that has returned, or return what will count it later."""
-    kind, spent = result.__class__, probe.clock() - called_at
+    kind, spent = result.__class__, probe.clock() - start
     if kind is CoroutineType:
         followed: Any = _awaited(result, probe, amount, record, spent)
     elif kind is GeneratorType:
@@ -114,8 +119,8 @@ def conclude(probe: Probe[Any], amount: Any, record: Any, result: Any, called_at
         followed = _drive_async(result, probe, amount, record, spent)
     else:
         # If it is SKIPPED, a wrapper further in has counted a dirty record.
-        if result is not SKIPPED and not probe.follows(amount, result, called_at):
-            probe.finish(amount, result, called_at)
+        if result is not SKIPPED and not probe.follows(amount, result, start):
+            probe.finish(amount, result, start)
         return result
     probe.shortcut = False
     return followed
@@ -124,8 +129,8 @@ def conclude(probe: Probe[Any], amount: Any, record: Any, result: Any, called_at
 async def _awaited(
     coroutine: Awaitable[Any], probe: Probe[Any], amount: Any, record: Any, spent: float
 ) -> Any:
-    called_at, starts = probe.clock() - spent, probe.awaited.value
-    starts[coroutine] = probe.start_of(amount, called_at)
+    start, starts = probe.clock() - spent, probe.starts.value
+    starts[coroutine] = probe.start_of(amount, start)
     try:
         result = await coroutine
     except Exception as error:
@@ -137,7 +142,7 @@ async def _awaited(
         raise
     finally:
         starts.pop(coroutine, None)
-    return conclude(probe, amount, record, result, called_at)
+    return conclude(probe, amount, record, result, start)
 
 
 # These pass on whatever their consumer sends or throws. They leave the consumer's time out by
@@ -156,16 +161,14 @@ def drive(
 ) -> Generator[Any, Any, Any]:
     """Go on with `resume(answer)`, after `emitted` items that took `spent` seconds."""
     clock, send = probe.clock, items.send
-    called_at = clock() - spent
+    start = clock() - spent
     while True:
+        starts = probe.starts.value
         try:
-            item = (
-                probe.node.calls.noting_start(clock(), resume, answer)
-                if FREE_THREADED
-                else resume(answer)
-            )
+            starts[items] = clock()
+            item = resume(answer)
         except StopIteration as stop:
-            probe.exhausted(amount, called_at)
+            probe.exhausted(amount, start)
             return stop.value
         except Exception as error:
             if probe.failed(amount, record, error, emitted):
@@ -174,32 +177,34 @@ def drive(
         except BaseException:
             probe.interrupted(amount)
             raise
+        finally:
+            starts.pop(items, None)
         paused = clock()
         amount = probe.item(amount, item)
         emitted += 1
         try:
             resume, answer = send, (yield item)
         except GeneratorExit:
-            probe.abandoned(amount, called_at + clock() - paused)
+            probe.abandoned(amount, start + clock() - paused)
             items.close()
             raise
         except BaseException as thrown:
             resume, answer = items.throw, thrown
-        called_at += clock() - paused
+        start += clock() - paused
 
 
 async def _drive_async(
     items: AsyncGenerator[Any, Any], probe: Probe[Any], amount: Any, record: Any, spent: float
 ) -> AsyncGenerator[Any, Any]:
     clock, emitted, step = probe.clock, 0, items.asend(None)
-    called_at = clock() - spent
+    start = clock() - spent
     while True:
-        starts = probe.awaited.value
+        starts = probe.starts.value
         starts[items] = clock()
         try:
             item = await step
         except StopAsyncIteration:
-            probe.exhausted(amount, called_at)
+            probe.exhausted(amount, start)
             return
         except Exception as error:
             if probe.failed(amount, record, error, emitted):
@@ -216,9 +221,9 @@ async def _drive_async(
         try:
             step = items.asend((yield item))
         except GeneratorExit:
-            probe.abandoned(amount, called_at + clock() - paused)
+            probe.abandoned(amount, start + clock() - paused)
             await items.aclose()
             raise
         except BaseException as thrown:
             step = items.athrow(thrown)
-        called_at += clock() - paused
+        start += clock() - paused

@@ -3,7 +3,6 @@
 `steps.plain` shows the steps. These take the same steps for text and bytes, but spell out the
 sizing and `Probe.finish`: two more calls would add a fifth to what a record costs. They leave any
 other record to `steps`, and so too their first calls, which show how the hook behaves.
-`parts/calls.py` finds running calls by the names of the wrappers' variables.
 """
 
 from collections.abc import Callable, Generator
@@ -12,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 from ..._core.cells import FREE_THREADED
 from ..dirty_record import SKIPPED
+from ..parts.calls import Calls
 from ..sizes import estimate_size
 from . import likeness, steps
 from .probes import EmitProbe, Probe
@@ -49,7 +49,7 @@ def wrap_as_process_element(fn: Hook, probe: Probe[Any], on_skip: Callable[[], A
 
     It gives its result in a tuple, or `on_skip()` for a record that is skipped.
     """
-    clock, timings, sizes, call = _unpacked(fn, probe, shape_of(len))
+    clock, timings, sizes, calls, call = _unpacked(fn, probe, shape_of(len))
 
     def unmeasured(record: Any, _context: Any = None) -> Any:
         return (fn(record),)
@@ -61,15 +61,24 @@ def wrap_as_process_element(fn: Hook, probe: Probe[Any], on_skip: Callable[[], A
     def reading(record: Any, _context: Any = None) -> Any:
         if not (record.__class__ is str and record.isascii()) and record.__class__ is not bytes:
             return probed(record)
-        called_at = clock()
+        start = clock()
         try:
+            if calls.lone is None:
+                calls.lone = start
+            else:
+                probe.enter(start)
             result = fn(record)
         except Exception as error:
             if probe.failed(None, record, error):
                 return on_skip()
             raise
-        timings.append(clock() - called_at)
-        timings[0] = called_at
+        finally:
+            if calls.lone is start:
+                calls.lone = None
+            else:
+                probe.leave(start)
+        timings.append(clock() - start)
+        timings[0] = start
         sizes.append(len(record))
         for _room in timings[1]:
             return (result,)
@@ -77,15 +86,24 @@ def wrap_as_process_element(fn: Hook, probe: Probe[Any], on_skip: Callable[[], A
         return (result,)
 
     def emitting(record: Any, _context: Any = None) -> Any:
-        called_at = clock()
+        start = clock()
         try:
+            if calls.lone is None:
+                calls.lone = start
+            else:
+                probe.enter(start)
             result = fn(record)
         except Exception as error:
             if probe.failed(None, record, error):
                 return on_skip()
             raise
-        timings.append(clock() - called_at)
-        timings[0] = called_at
+        finally:
+            if calls.lone is start:
+                calls.lone = None
+            else:
+                probe.leave(start)
+        timings.append(clock() - start)
+        timings[0] = start
         sizes.append(
             len(result) if result.__class__ is str and result.isascii() else estimate_size(result)
         )
@@ -144,17 +162,23 @@ def _unwrapped(fn: Hook, probe: Probe[Any]) -> tuple[Hook, bool]:
 
 def _unpacked(
     fn: Hook, probe: Probe[Any], shape: Shape
-) -> tuple[Callable[[], float], list[Any], Any, Hook]:
-    """Return the clock, the two lists, and the wrapper for what is not common.
+) -> tuple[Callable[[], float], list[Any], Any, Calls, Hook]:
+    """Return the clock, the two lists, the running calls, and the wrapper for what is rare.
 
     Each further variable would cost every call 1 ns.
     """
     sizes = probe.sizes and probe.sizes.value
-    return probe.clock, probe.durations.value, sizes, _any_shape(shape)(fn, probe, shape)
+    return (
+        probe.clock,
+        probe.durations.value,
+        sizes,
+        probe.node.calls,
+        _any_shape(shape)(fn, probe, shape),
+    )
 
 
 def _one_argument(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
+    clock, timings, sizes, calls, in_steps = _unpacked(fn, probe, shape)
     sized: bool | None = False
 
     def wrapper(record: Any) -> Any:
@@ -170,15 +194,24 @@ def _one_argument(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
             return in_steps(record)
-        called_at = clock()
+        start = clock()
         try:
+            if calls.lone is None:
+                calls.lone = start
+            else:
+                probe.enter(start)
             result = fn(record)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - called_at)
-        timings[0] = called_at
+        finally:
+            if calls.lone is start:
+                calls.lone = None
+            else:
+                probe.leave(start)
+        timings.append(clock() - start)
+        timings[0] = start
         if sizes is not None:
             sizes.append(amount)
         elif sized:
@@ -193,7 +226,7 @@ def _one_argument(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
 
 def _optional_keywords(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     """Such as `json.loads`."""
-    clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
+    clock, timings, sizes, calls, in_steps = _unpacked(fn, probe, shape)
     sized: bool | None = False
 
     def wrapper(record: Any, **keywords: Any) -> Any:
@@ -209,15 +242,24 @@ def _optional_keywords(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
             return in_steps(record, **keywords)
-        called_at = clock()
+        start = clock()
         try:
+            if calls.lone is None:
+                calls.lone = start
+            else:
+                probe.enter(start)
             result = fn(record, **keywords) if keywords else fn(record)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - called_at)
-        timings[0] = called_at
+        finally:
+            if calls.lone is start:
+                calls.lone = None
+            else:
+                probe.leave(start)
+        timings.append(clock() - start)
+        timings[0] = start
         if sizes is not None:
             sizes.append(amount)
         elif sized:
@@ -231,7 +273,7 @@ def _optional_keywords(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
 
 
 def _optional_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
+    clock, timings, sizes, calls, in_steps = _unpacked(fn, probe, shape)
     sized: bool | None = False
 
     def wrapper(record: Any, *rest: Any, **keywords: Any) -> Any:
@@ -247,15 +289,24 @@ def _optional_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
             return in_steps(record, *rest, **keywords)
-        called_at = clock()
+        start = clock()
         try:
+            if calls.lone is None:
+                calls.lone = start
+            else:
+                probe.enter(start)
             result = fn(record, *rest, **keywords) if rest or keywords else fn(record)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - called_at)
-        timings[0] = called_at
+        finally:
+            if calls.lone is start:
+                calls.lone = None
+            else:
+                probe.leave(start)
+        timings.append(clock() - start)
+        timings[0] = start
         if sizes is not None:
             sizes.append(amount)
         elif sized:
@@ -270,7 +321,7 @@ def _optional_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
 
 def _any_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     """Such as a function in C, or one behind a decorator."""
-    clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
+    clock, timings, sizes, calls, in_steps = _unpacked(fn, probe, shape)
     index = shape.record_index
     sized: bool | None = False
 
@@ -290,15 +341,24 @@ def _any_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
             return in_steps(*args, **keywords)
-        called_at = clock()
+        start = clock()
         try:
+            if calls.lone is None:
+                calls.lone = start
+            else:
+                probe.enter(start)
             result = fn(*args, **keywords) if keywords else fn(*args)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - called_at)
-        timings[0] = called_at
+        finally:
+            if calls.lone is start:
+                calls.lone = None
+            else:
+                probe.leave(start)
+        timings.append(clock() - start)
+        timings[0] = start
         if sizes is not None:
             sizes.append(amount)
         elif sized:
@@ -313,7 +373,7 @@ def _any_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
 
 def _two_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     """Mostly a method."""
-    clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
+    clock, timings, sizes, calls, in_steps = _unpacked(fn, probe, shape)
     sized: bool | None = False
     is_second = bool(shape.record_index)
 
@@ -331,15 +391,24 @@ def _two_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
             return in_steps(first, second)
-        called_at = clock()
+        start = clock()
         try:
+            if calls.lone is None:
+                calls.lone = start
+            else:
+                probe.enter(start)
             result = fn(first, second)
         except Exception as error:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - called_at)
-        timings[0] = called_at
+        finally:
+            if calls.lone is start:
+                calls.lone = None
+            else:
+                probe.leave(start)
+        timings.append(clock() - start)
+        timings[0] = start
         if sizes is not None:
             sizes.append(amount)
         elif sized:
@@ -353,7 +422,7 @@ def _two_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
 
 
 def _async_one_or_two(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, timings, sizes, in_steps = _unpacked(fn, probe, shape)
+    clock, timings, sizes, _, in_steps = _unpacked(fn, probe, shape)
     sized: bool | None = False
     is_second = bool(shape.record_index)
 
@@ -371,10 +440,10 @@ def _async_one_or_two(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
             return await in_steps(*_given(first, second))
-        called_at, starts = clock(), probe.awaited.value
+        start, starts = clock(), probe.starts.value
         try:
             work = fn(first) if second is _NOT_GIVEN else fn(first, second)
-            starts[work] = called_at
+            starts[work] = start
             try:
                 result = await work
             finally:
@@ -383,8 +452,8 @@ def _async_one_or_two(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             if probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - called_at)
-        timings[0] = called_at
+        timings.append(clock() - start)
+        timings[0] = start
         if sizes is not None:
             sizes.append(amount)
         elif sized:
@@ -398,7 +467,7 @@ def _async_one_or_two(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
 
 
 def _generator_of_one_or_two(fn: Hook, probe: ReadProbe, shape: Shape) -> Hook:
-    clock, _, _, in_steps = _unpacked(fn, probe, shape)
+    clock, _, _, _, in_steps = _unpacked(fn, probe, shape)
     is_second, traffic, timings = bool(shape.record_index), probe.traffic, probe.calls.value
     records, sizes = traffic.records, traffic.bytes
 
@@ -411,29 +480,30 @@ def _generator_of_one_or_two(fn: Hook, probe: ReadProbe, shape: Shape) -> Hook:
             return
         amount, emitted = len(record), 0
         items = fn(first) if second is _NOT_GIVEN else fn(first, second)
-        called_at = clock()
+        start, starts = clock(), probe.starts.value
         try:
+            starts[items] = start
             for item in items:
-                traffic.last_record = paused = clock()
+                starts[items] = traffic.last_record = paused = clock()
                 records.value += 1
                 if not emitted:
                     sizes.value += amount
                 emitted += 1
                 try:
                     if (answer := (yield item)) is None:
-                        called_at += clock() - paused
+                        start += clock() - paused
                         continue
                     resume = items.send
                 except GeneratorExit:
-                    probe.abandoned(0, called_at + clock() - paused)
+                    probe.abandoned(0, start + clock() - paused)
                     items.close()
                     raise
                 except BaseException as thrown:
                     resume, answer = items.throw, thrown
                 break
             else:
-                timings.append(clock() - called_at)
-                timings[0] = called_at
+                timings.append(clock() - start)
+                timings[0] = start
                 if not emitted:
                     sizes.value += amount
                 for _room in timings[1]:
@@ -444,8 +514,9 @@ def _generator_of_one_or_two(fn: Hook, probe: ReadProbe, shape: Shape) -> Hook:
             if probe.failed(amount, record, error, emitted):
                 return
             raise
-        spent = paused - called_at
-        del called_at  # The call goes on in another frame.
+        finally:
+            starts.pop(items, None)
+        spent = paused - start
         yield from steps.drive(items, probe, 0, record, spent, resume, answer, emitted)
 
     return wrapper

@@ -161,7 +161,7 @@ class WriteProbe(Probe[Batch | Consumed]):
                 )
             return False
 
-        starts = self.awaited.value
+        starts = self.starts.value
 
         def count() -> None:
             starts.pop(count, None)
