@@ -33,10 +33,6 @@ def _value(
     return cell
 
 
-def _time(spec: Spec, suffix: str = "") -> Callable[[Track], str]:
-    return _value(lambda _: spec.name + suffix, duration)
-
-
 def _rate(total: Callable[[Role], Spec]) -> Callable[[Track], str]:
     def cell(track: Track) -> str:
         rates = track.rates(total(track.role))
@@ -71,15 +67,15 @@ _COLUMNS = (
     _Column("bytes", _value(lambda role: role.size, count), 140),
     _Column("err", _errors),
     _Column("dirty", _value(lambda _: catalog.DIRTY_RECORDS, count)),
-    _Column("fetch lag", _time(catalog.FETCH_LAG), 120),
+    _Column("fetch lag", _first_known(catalog.FETCH_LAG.name), 120),
     _Column("lag", _first_known(catalog.EMIT_LAG.name, catalog.END_TO_END_LAG.name)),
     _Column("idle", _first_known(catalog.IDLE_TIME.name, catalog.LAST_WRITE_AGE.name), 100),
     _Column("call last", _first_known(*(spec.name for spec in _LAST)), 140),
     _Column("call p99", _first_known(*(f"{spec.name}_p99" for spec in _TIMES))),
-    _Column("call now", _time(catalog.OLDEST_CALL)),
+    _Column("call now", _first_known(catalog.OLDEST_CALL.name)),
     _Column("ckpt ok/bad", _checkpoints),
-    _Column("ckpt last", _time(catalog.LAST_CHECKPOINT_TIME), 100),
-    _Column("ckpt p99", _time(catalog.CHECKPOINT_TIME, "_p99"), 140),
+    _Column("ckpt last", _first_known(catalog.LAST_CHECKPOINT_TIME.name), 100),
+    _Column("ckpt p99", _first_known(f"{catalog.CHECKPOINT_TIME.name}_p99"), 140),
 )
 
 

@@ -1,19 +1,17 @@
-"""Redraws `top` and reads its keys, and shows progress, with rich."""
+"""Redraws `top` and reads its keys, with rich."""
 
 import os
 import select
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
 
 from .._core.messages import needs_extra, printable
-from .model import History
+from .sources import Sources
 from .table import HEAD_LINES, table
 
 with needs_extra("cli"):
-    from rich.console import Console
     from rich.live import Live
     from rich.text import Text
 
@@ -21,19 +19,7 @@ _LINES = {b"j": 1, b"\x1b[B": 1, b"k": -1, b"\x1b[A": -1}
 _PAGES = {b" ": 1, b"\x1b[6~": 1, b"b": -1, b"\x1b[5~": -1}
 
 
-class Watched(Protocol):
-    history: History
-
-    @property
-    def interval(self) -> float: ...
-
-    @property
-    def failures(self) -> list[str]: ...
-
-    def poll(self) -> None: ...
-
-
-def show_live(sources: Watched) -> None:
+def show_live(sources: Sources) -> None:
     """Redraw until `q` is pressed."""
     first, due = 0, time.monotonic() + sources.interval
     with Live(auto_refresh=False) as live, _single_keys() as has_keys:
@@ -89,13 +75,3 @@ def _next_key(seconds: float, has_keys: bool) -> bytes:
             else key
         )
     return b""
-
-
-def progress(chunks: Iterable[bytes], name: str, size: int) -> Iterator[bytes]:
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(Text(printable(name)).markup, total=size or None)
-        for chunk in chunks:
-            yield chunk
-            bar.advance(task, len(chunk))

@@ -41,7 +41,7 @@ def _chunks(file: Any, name: str, size: int) -> Iterator[bytes]:
     chunks = iter(lambda: file.read(_CHUNK_BYTES), b"")
     if sys.stderr.isatty():
         with suppress(ImportError):  # Only the progress bar needs the `cli` extra.
-            from ..terminal import progress
+            from .progress import progress
 
             chunks = progress(chunks, name, size)
     try:
