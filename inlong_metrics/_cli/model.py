@@ -71,8 +71,12 @@ class Track:
         return [values[name] for _, values in self.readings if name in values]
 
     def gain(self, *metrics: Metric) -> float:
-        """Return how much counters rose. A restore rolls them back, which is no rise."""
-        return sum(max(0, b - a) for metric in metrics for a, b in pairwise(self.series(metric)))
+        """Return how much counters rose."""
+        return sum(
+            self._rise(name, before, after)
+            for name in map(self._name, metrics)
+            for before, after in pairwise(values for _, values in self.readings if name in values)
+        )
 
     def total(self, *metrics: Metric) -> float:
         return sum(self.value(metric) or 0 for metric in metrics)
@@ -86,12 +90,21 @@ class Track:
             if (spaced[0][0] or 0) - (reading[0] or 0) >= _SHORTEST_RATE_SECONDS:
                 spaced.insert(0, reading)
         measured = [
-            max(0, after[counter] - before[counter]) / (end - start)
+            self._rise(counter, before, after) / (end - start)
             for (start, before), (end, after) in pairwise(spaced if spaced[1:] else self.readings)
             if start is not None and end is not None and end > start
             if counter in before and counter in after
         ]
         return measured or (self.series(total.rate) if total.rate else [])
+
+    def _rise(self, name: str, before: dict[str, float], after: dict[str, float]) -> float:
+        """A new run with no state counts from zero. A restore rolls back, which is no rise."""
+        start, records = catalog.START_TIME.name, self.role.records
+        if before.get(start) != after.get(start):
+            own = after.get(catalog.without_restored(records).name)
+            if own is not None and own == after.get(records.name):
+                return after[name]
+        return max(0, after[name] - before[name])
 
     def _name(self, metric: Metric) -> str:
         """Java's InLong has some metrics only under an alias."""

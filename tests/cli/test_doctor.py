@@ -4,6 +4,7 @@ import pytest
 
 from inlong_metrics import MetricRegistry, SourceExactlyMetric
 from inlong_metrics.reporters import PrometheusReporter
+from inlong_metrics.reporters._log import format_report
 from tests.cli.pipeline import Subtask
 from tests.cli.reports import NODE, OPERATOR, java_report
 from tests.support.helpers import free_port, option, repeating, scrape
@@ -134,6 +135,22 @@ def test_no_fault_is_claimed_only_on_evidence(command, tmp_path):
     (tmp_path / "page").write_text('flink_jobmanager_job_numRestarts{job_name="j"} 0\n')
     status, output, _ = command("doctor", tmp_path / "page")
     assert (status, "There is no InLong node" in output) == (3, True)
+
+
+@pytest.mark.parametrize("restores", [False, True])
+def test_a_new_run_counts_from_zero_unless_it_restores(command, registry, clock, tmp_path, restores):
+    log, state = [], None
+    for _ in range(4):
+        bounded = option(**{"inlong.metric.bounded": "true"})
+        with SourceExactlyMetric(bounded, registry, state) as source:
+            if state is None:
+                source.output_metrics(5, 50)
+            clock.advance(2)
+            log.append(format_report(registry.read()))
+            state = source.state() if restores else None
+    (tmp_path / "log").write_text("".join(log))
+    notes = examine(command, tmp_path / "log")[1]
+    assert (("too_little_evidence", None) in notes) == restores
 
 
 def test_flinks_backpressure_is_named_when_the_lag_grows(command, tmp_path):

@@ -76,6 +76,9 @@ def test_the_fleet(tmp_path):
                     strict=True,
                 )
             )
+        # A reading that falls between two files finds no source, and `doctor` says so.
+        if reports[name := "a_source_for_each_file"]["verdict"] == "unknown":
+            reports[name] = doctor(f":{ports[name][0]}")
     direct = set().union(*map(findings, reports.values()))
     assert ({pair for pair in NAMED - direct if pair[1] != "unreachable"}, direct - TRUE) == (
         set(),
