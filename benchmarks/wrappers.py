@@ -13,7 +13,7 @@ import orjson
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from . import peers
-from .harness import per_call, repeater
+from .harness import SLICE_SECONDS, per_call, repeater
 from .lineup import audited_source, node
 
 COLUMNS = ("prometheus_client", peers.LEAN, "promrs", "OpenTelemetry SDK", "other", "floor")
@@ -96,13 +96,14 @@ class Shape:
     call: str = "hook({})"
     asynchronous: bool = False
     threads: int = 1
+    seconds: float = SLICE_SECONDS
     names: dict = field(default_factory=dict)
 
     def contender(self, wrap, finish=int, scale=1):
         names = {"wrapped": self.apply(wrap), **self.names}
         run = repeater(self.statement, names, self.asynchronous)
         if self.threads == 1:
-            return per_call(run, finish, scale=scale)
+            return per_call(run, finish, self.seconds, scale)
         # A slice has to outlast many switches of the GIL.
         return per_call(partial(_in_threads, run, self.threads), finish, 0.06, 1 / self.threads)
 
@@ -204,10 +205,10 @@ def cases(lineup):
         return added("wrap_deserialize", name, shape, same, lean, targets, **keywords)
 
     document = json.dumps({"id": 1234567, "city": "Wellington", "amount": 9.5})
-    yield reads(
-        "the README's `json.loads` of bytes", calling(json.loads, b'{"amount": 42}'), AROUND_JSON
-    )
-    yield reads("`json.loads` of 50 B of text", calling(json.loads, document), AROUND_JSON)
+    # A slice has to span several of a wrapper's buffers, or it would show no steady state.
+    parsing = partial(calling, json.loads, seconds=0.02)
+    yield reads("the README's `json.loads` of bytes", parsing(b'{"amount": 42}'), AROUND_JSON)
+    yield reads("`json.loads` of 50 B of text", parsing(document), AROUND_JSON)
     for name, raw in (
         ("50 B of bytes", bytes(50)),
         ("1 KB of bytes", bytes(1000)),

@@ -164,6 +164,10 @@ class Buffer(Cell[list[Any]], Generic[T]):
             first = self.merge(first, other)
         return first
 
+    def is_full(self) -> bool:
+        """For a caller that looks now and then, in place of stepping through `room`."""
+        return len(self.value) - HEAD > len(self._steps)
+
     def fold(self) -> None:
         """Replace the calling thread's values by their digest."""
         items = self.value

@@ -107,10 +107,9 @@ class Histogram(ABC):
 
     def update(self, v: float) -> None:
         """Add a value. A negative, infinite or non-numeric one raises and changes nothing."""
-        if type(v) is int and 0 <= v < 1_000_000_000:
-            v += 0.0  # A list of floats alone sorts twice as fast as a mixed one.
-        elif type(v) is not float or not 0.0 <= v <= LARGEST_OBSERVATION:
-            v = checks.observation(v)
+        if type(v) is not float or not (v >= 0.0 and v <= LARGEST_OBSERVATION):
+            # A list of floats alone sorts twice as fast as a mixed one.
+            v = v + 0.0 if type(v) is int and 0 <= v < 1_000_000_000 else checks.observation(v)
         items = self._values.value
         items.append(v)
         for _room in items[1]:

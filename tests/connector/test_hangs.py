@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
 
+import cloudpickle
 import pytest
 
 from inlong_metrics import SinkExactlyMetric, SourceExactlyMetric
@@ -104,6 +105,46 @@ def test_awaited_calls_age_too(source, sink, clock, cancel):
     asyncio.run(main())
 
 
+def test_the_older_of_two_awaited_calls_counts_whichever_ends_first(source, clock):
+    @source.wrap_deserialize
+    async def parse(raw):
+        await gates[raw].wait()
+
+    async def main():
+        for ends, left in (("a", 1000), ("b", 2000)) * 2:
+            gates.update(a=asyncio.Event(), b=asyncio.Event())
+            tasks = {}
+            for name in "ab":
+                tasks[name] = asyncio.create_task(parse(name))
+                await asyncio.sleep(0)
+                clock.advance(1)
+            gates[ends].set()
+            await tasks[ends]
+            assert age(source) == left
+            for gate in gates.values():
+                gate.set()
+            await asyncio.wait(tasks.values())
+
+    gates = {}
+    asyncio.run(main())
+
+
+def test_a_copy_of_a_wrapper_shows_its_own_hang(source):
+    @source.wrap_deserialize
+    def parse(raw):
+        if isinstance(raw, str):
+            copy.node.metrics.clock.advance(5)
+            ages.append(copy.values()["oldestCallAge"])
+
+    copy, ages = source, []
+    for _ in range(3):
+        parse(b"x")
+    parse, copy, ages = cloudpickle.loads(cloudpickle.dumps((parse, copy, ages)))
+    for _ in range(3):
+        parse("x")
+    assert (ages, age(source)) == ([5000] * 3, 0)
+
+
 def test_a_future_runs_until_it_is_done(sink, clock):
     future = sink.wrap_write(lambda _: Future())(b"x")
     clock.advance(40)
@@ -133,6 +174,7 @@ def test_a_long_call_that_keeps_moving_is_no_hang(source, sink, clock):
     for _ in range(2):
         list(source.wrap_deserialize(read)(b"x"))
     sink.wrap_write(list)(rows(sink))
+    list(sink.wrap_write(lambda batch: (list(batch) for _ in "x"))(rows(sink)))
     assert max(ages) == 10_000
 
 

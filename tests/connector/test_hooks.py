@@ -3,6 +3,7 @@ import functools
 import inspect
 import json
 import pickle
+import time
 import traceback
 from contextlib import nullcontext
 from decimal import Decimal
@@ -429,6 +430,63 @@ def test_every_shape_of_wrapper_counts_alike(shape, records, extractors):
     assert (values["numSerializeSuccess"], values["numSerializeError"]) == (len(good), bad)
     for name in ("deserializeTimeLag", "serializeTimeLag", "currentSendTime"):
         assert values[name] == 250 * bool(good)
+
+
+@pytest.mark.parametrize("shape", range(10))
+@pytest.mark.parametrize("extractors", [{}, {"rows": lambda _: 1}, {"event_time": lambda _: None}])
+def test_calls_in_quick_succession_count_alike(shape, extractors):
+    """Only the real clock lets a call take the fastest way to its end."""
+    registry, skipping = MetricRegistry(), {"dirty.ignore": True}
+    source = SourceExactlyMetric(option(**skipping), registry)
+    sink = SinkExactlyMetric(option("out", **skipping), registry)
+    hook, before = hooks_of_every_shape(lambda raw: 1 / len(raw))[shape]
+    wrappers = [source.wrap_deserialize(hook, **extractors), sink.wrap_serialize(hook)]
+
+    async def feed(wrapper):
+        for record in [b"ab", "abc", "é", "", SKIPPED] * 1000:
+            result = wrapper(*before, record)
+            if inspect.isasyncgen(result):
+                result = [item async for item in result]
+            elif inspect.iscoroutine(result):
+                await result
+            elif inspect.isgenerator(result):
+                list(result)
+
+    for wrapper in wrappers:
+        asyncio.run(feed(wrapper))
+    assert counts(source) == (3000, 1000, 3000, 7000)
+    assert [sink.values()[f"numSerialize{name}"] for name in ("Success", "Error")] == [3000, 1000]
+
+
+def test_on_the_real_clock_lists_stay_short_and_times_are_current():
+    source = SourceExactlyMetric(option(), MetricRegistry())
+    decode = source.wrap_deserialize(int, event_time=lambda number: number)
+    a_minute_ago = int(time.time() * 1000) - 60_000
+    for _ in range(100_000):
+        decode(str(a_minute_ago))
+    assert len(source.node.timer.record_calls.value) < 20_000
+    for seconds in ("1700000000", "9" * 400):
+        decode(seconds)
+    values, greatest = source.values(), time.time() * 1000 - a_minute_ago
+    assert (values["numRecordsIn"], values["currentReadTimestampMs"]) == (100_002, a_minute_ago)
+    assert 60_000 < values["currentEmitEventTimeLag"] <= greatest + 1
+
+
+def test_what_a_hook_gives_is_looked_at_even_if_its_first_calls_fail():
+    source = SourceExactlyMetric(option(**{"dirty.ignore": True}), MetricRegistry())
+    rows = source.wrap_deserialize(lambda raw: (row for row in range(int(raw))))
+    assert [rows("x"), rows("x")] == [SKIPPED, SKIPPED]
+    for _ in range(100):
+        list(rows("3"))
+    assert counts(source) == (100, 2, 300, 100)
+
+
+def test_a_record_that_a_hook_inside_has_skipped_never_counts():
+    source = SourceExactlyMetric(option(**{"dirty.ignore": True}), MetricRegistry())
+    convert = source.wrap_transform(int)
+    decode = source.wrap_deserialize(lambda raw: convert(raw.strip()))
+    assert [decode(raw) for raw in ["1", "x"] * 100] == [1, SKIPPED] * 100
+    assert counts(source) == (100, 0, 100, 100)
 
 
 @pytest.mark.parametrize("shape", range(10))

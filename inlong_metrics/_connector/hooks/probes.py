@@ -1,6 +1,6 @@
 """What each kind of hook counts. A new kind of hook is one probe."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from ..._core.cells import FREE_THREADED, Amounts, Seconds, Sum
@@ -51,11 +51,7 @@ class Probe(Generic[AmountT]):
         self.sized: bool | None = None
         """True if the amount of text or bytes is their size. None if there is nothing to count.
         False if `before` is always needed."""
-        self.shortcut: bool | None = False
-        """As `sized`, once a call has shown that the hook does its work before it returns."""
         self.has_looked = False
-        self.after_text: Callable[[Any, Any], None] = self.after
-        """As `after`, for a wrapper that has put the call's duration into `durations`."""
 
     def before(self, record: Any) -> AmountT:
         """Return what has to be read from the record first: the call may empty or reuse it."""
@@ -67,6 +63,9 @@ class Probe(Generic[AmountT]):
 
     def after(self, amount: AmountT, result: Any) -> None:
         """Count a call that returned."""
+
+    def after_text(self, size: Any, result: Any, end: float) -> None:
+        """As `after`, for a `sized` probe whose wrapper has put the duration into `durations`."""
 
     def failed(self, amount: AmountT, record: Any, error: Exception, emitted: int = 0) -> bool:
         """Count a call that raised. Tell whether to skip the record and drop the error."""
@@ -102,7 +101,7 @@ class Probe(Generic[AmountT]):
         self, shape: Shape, args: Sequence[Any], keywords: Mapping[str, Any], result: Any
     ) -> None:
         """See the first call whole, to say so if it is not being counted as the user meant."""
-        self.has_looked, self.shortcut = True, self.sized
+        self.has_looked = True
 
     def finish(self, amount: AmountT, result: Any, start: float) -> None:
         """Time and count a call that returned."""
@@ -120,6 +119,11 @@ class Probe(Generic[AmountT]):
         for _room in items[1]:
             return
         self.fold(durations)
+
+    def tidy(self) -> None:
+        """Do what a fast wrapper leaves out of most calls."""
+        if self.durations.is_full():
+            self.fold()
 
     def fold(self, durations: Seconds | None = None) -> None:
         (durations or self.durations).fold()

@@ -1,16 +1,16 @@
 """What a source's hooks count: deserializing a record, and stepping through an iterable."""
 
+import math
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..._core.cells import FREE_THREADED
+from ..._core.cells import FREE_THREADED, Amounts
 from ..._core.messages import WarnOnce, logger
 from .. import catalog
 from ..dirty_record import DirtyType
 from ..node import Node
 from ..records import Form, form_of, is_batch, is_event, timestamp_of
 from ..sizes import Sampler, estimate_size, rows_and_size
-from ..times import END_OF_TIME_MS
 from .extractors import Extractors
 from .probes import SkippingProbe
 from .signatures import Shape
@@ -46,11 +46,12 @@ class ReadProbe(SkippingProbe[Amount]):
         self.counts_plain_items = (
             self._rows is None and self._time is None and not self.traffic.channel
         )
+        self._record_sizes: Amounts | None = None
+        self._wall_ahead, self._greatest_lag = 0.0, -math.inf
         if self._size is None and self._rows is None:
             self.count_each_call_as_a_record()
-            if self._time is not None and self.sizes is not None:
+            if self._time is not None:
                 self._record_sizes, self.sizes = self.sizes, None
-                self.after_text = self._after_timed_text
 
     def before(self, record: Any) -> Amount:
         given = None if self._size is None else self._size.read(record)
@@ -78,6 +79,38 @@ class ReadProbe(SkippingProbe[Amount]):
 
     def after(self, amount: Amount, result: Any) -> None:
         self._count(amount, result, 1 if isinstance(amount, int) else amount.rows)
+
+    def after_text(self, size: int, result: Any, end: float) -> None:
+        """This spells out `Guard.read` and `Traffic.note_time`: two calls would add a fifth."""
+        guard: Any = self._time
+        if self._record_sizes is None:
+            if self._rows is None:
+                self.traffic.add(1, size, guard and guard.read(result))
+            else:
+                self._count(size, result, 1)
+            return
+        self._record_sizes.value.append(size)
+        try:
+            time = guard.extract(result)
+            lag = (end + self._wall_ahead) * 1000.0 - time if time.__class__ is int else math.nan
+        except Exception as error:
+            guard.raised(error)
+            return
+        traffic = self.traffic
+        # Any other time is checked in full: one over 11 days ahead, or too early to be in ms.
+        if lag > -1e9 and lag < self._greatest_lag:
+            traffic.last_data_time, traffic.last_lag = time, lag
+            if lag > traffic.worst_lag:
+                traffic.worst_lag = lag
+        elif (time := guard.checked(time)) is not None:
+            traffic.note_time(time)
+
+    def tidy(self) -> None:
+        """So that `after_text` reads no second clock, and compares no large integers."""
+        super().tidy()
+        if self._time is not None:
+            self._wall_ahead = (now := self._wall()) - self.clock()
+            self._greatest_lag = now * 1000 - self._time.least
 
     def exhausted(self, amount: Amount, start: float) -> None:
         self.time(self.calls, start)
@@ -154,25 +187,6 @@ class ReadProbe(SkippingProbe[Amount]):
                 self.traffic.add(1, size, timestamp, fetched)
         else:
             self.traffic.add(rows, size, messages[0][1], fetched)
-
-    def _after_timed_text(self, size: int, result: Any) -> None:
-        """`Guard.read` and `Traffic.note_time`, spelt out: two calls would add a fifth."""
-        self._record_sizes.value.append(size)
-        guard: Any = self._time
-        try:
-            time = guard.extract(result)
-        except Exception as error:
-            guard.raised(error)
-            return
-        traffic = self.traffic
-        if time.__class__ is not int or not guard.least <= time < END_OF_TIME_MS:
-            if (time := guard.checked(time)) is not None:
-                traffic.note_time(time)
-            return
-        traffic.last_data_time = time
-        traffic.last_lag = lag = self._wall() * 1000.0 - time
-        if lag > traffic.worst_lag:
-            traffic.worst_lag = lag
 
 
 class IterationProbe(ReadProbe):

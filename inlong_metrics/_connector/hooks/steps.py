@@ -122,7 +122,6 @@ def conclude(probe: Probe[Any], amount: Any, record: Any, result: Any, start: fl
         if result is not SKIPPED and not probe.follows(amount, result, start):
             probe.finish(amount, result, start)
         return result
-    probe.shortcut = False
     return followed
 
 
@@ -165,7 +164,7 @@ def drive(
     while True:
         starts = probe.starts.value
         try:
-            starts[items] = clock()
+            starts[items] = probe.start_of(amount, clock())
             item = resume(answer)
         except StopIteration as stop:
             probe.exhausted(amount, start)
@@ -200,7 +199,7 @@ async def _drive_async(
     start = clock() - spent
     while True:
         starts = probe.starts.value
-        starts[items] = clock()
+        starts[items] = probe.start_of(amount, clock())
         try:
             item = await step
         except StopAsyncIteration:

@@ -2,7 +2,7 @@
 
 `steps.plain` shows the steps. These take the same steps for text and bytes, but spell out the
 sizing and `Probe.finish`: two more calls would add a fifth to what a record costs. They leave any
-other record to `steps`, and so too their first calls, which show how the hook behaves.
+other record to `steps`, and so too any call that finds their `Shortcut` closed or taken.
 """
 
 from collections.abc import Callable, Generator
@@ -11,11 +11,11 @@ from typing import Any, TypeVar, cast
 
 from ..._core.cells import FREE_THREADED
 from ..dirty_record import SKIPPED
-from ..parts.calls import Calls
 from ..sizes import estimate_size
 from . import likeness, steps
 from .probes import EmitProbe, Probe
 from .reading import ReadProbe
+from .shortcuts import Shortcut
 from .signatures import Shape, may_return_a_value, shape_of
 from .steps import Hook
 
@@ -33,10 +33,10 @@ def wrap(fn: F, probe: Probe[Any]) -> F:
         return cast(F, type(descriptor)(wrap(descriptor.__func__, probe)))
     if not callable(fn):
         raise TypeError(f"only a function can be wrapped, not {type(fn).__name__}")
-    hook, stacked = _unwrapped(fn, probe)
+    hook = _unwrapped(fn, probe)
     shape = shape_of(hook, probe.extractors.record, of_self=probe.of_self)
     # Without the GIL, each thread has its own lists.
-    fast = probe.sized is not False and not stacked and not FREE_THREADED
+    fast = probe.sized is not False and not FREE_THREADED
     make, named = _choose(hook, probe, shape) if fast else (_any_shape(shape), 0)
     wrapper = make(hook, probe, shape)
     likeness.name_parameters(wrapper, named, shape.required)
@@ -49,67 +49,53 @@ def wrap_as_process_element(fn: Hook, probe: Probe[Any], on_skip: Callable[[], A
 
     It gives its result in a tuple, or `on_skip()` for a record that is skipped.
     """
-    clock, timings, sizes, calls, call = _unpacked(fn, probe, shape_of(len))
+    clock, timings, sizes, _, shortcut = _unpacked(fn, probe, shape_of(len))
+    shortcut.open()  # A stage is called by one thread at a time.
 
     def unmeasured(record: Any, _context: Any = None) -> Any:
         return (fn(record),)
 
+    def passed_on(result: Any) -> Any:
+        return on_skip() if result is SKIPPED else (result,)
+
     def probed(record: Any, _context: Any = None) -> Any:
-        result = call(record)
+        result = shortcut.in_steps(record)
         return on_skip() if result is SKIPPED else (result,)
 
     def reading(record: Any, _context: Any = None) -> Any:
         if not (record.__class__ is str and record.isascii()) and record.__class__ is not bytes:
             return probed(record)
-        start = clock()
+        shortcut.start = start = clock()
         try:
-            if calls.lone is None:
-                calls.lone = start
-            else:
-                probe.enter(start)
             result = fn(record)
         except Exception as error:
-            if probe.failed(None, record, error):
+            if shortcut.probe.failed(None, record, error):
                 return on_skip()
             raise
         finally:
-            if calls.lone is start:
-                calls.lone = None
-            else:
-                probe.leave(start)
+            shortcut.start = None
+        if start > shortcut.due or result is SKIPPED:
+            return passed_on(shortcut.conclude(len(record), record, result, start))
         timings.append(clock() - start)
-        timings[0] = start
         sizes.append(len(record))
-        for _room in timings[1]:
-            return (result,)
-        probe.fold()
         return (result,)
 
     def emitting(record: Any, _context: Any = None) -> Any:
-        start = clock()
+        shortcut.start = start = clock()
         try:
-            if calls.lone is None:
-                calls.lone = start
-            else:
-                probe.enter(start)
             result = fn(record)
         except Exception as error:
-            if probe.failed(None, record, error):
+            if shortcut.probe.failed(None, record, error):
                 return on_skip()
             raise
         finally:
-            if calls.lone is start:
-                calls.lone = None
-            else:
-                probe.leave(start)
+            shortcut.start = None
+        if start > shortcut.due or result is SKIPPED:
+            return passed_on(shortcut.conclude(None, record, result, start))
         timings.append(clock() - start)
-        timings[0] = start
         sizes.append(
             len(result) if result.__class__ is str and result.isascii() else estimate_size(result)
         )
-        for _room in timings[1]:
-            return (result,)
-        probe.fold()
         return (result,)
 
     fast = emitting if isinstance(probe, EmitProbe) else reading
@@ -133,9 +119,11 @@ def _choose(hook: Hook, probe: Probe[Any], shape: Shape) -> tuple[Maker, int]:
     elif shape.asynchronous:
         if one_or_two:
             return _async_one_or_two, 2
+    elif required == 1 and shape.exact:
+        return _one_argument if probe.sizes is None else _one_record, 1
     elif required == 1:
-        optional = _optional_arguments if shape.more_positional else _optional_keywords
-        return _one_argument if shape.exact else optional, 1
+        is_common = probe.sizes is not None and not shape.more_positional
+        return _record_and_keywords if is_common else _optional_arguments, 1
     else:
         return (_two_arguments, 2) if one_or_two else (_any_arguments, 0)
     return _any_shape(shape), 0
@@ -147,13 +135,13 @@ def _any_shape(shape: Shape) -> Maker:
     return steps.asynchronous if shape.asynchronous else steps.plain
 
 
-def _unwrapped(fn: Hook, probe: Probe[Any]) -> tuple[Hook, bool]:
-    """Take off a wrapper that the new one replaces. Also tell whether one of ours stays on."""
+def _unwrapped(fn: Hook, probe: Probe[Any]) -> Hook:
+    """Take off a wrapper that the new one replaces."""
     bound = type(fn) is MethodType
     inner: Any = cast(MethodType, fn).__func__ if bound else fn
     earlier = likeness.probe_of(inner)
     if earlier is None or not probe.replaces(earlier):
-        return fn, earlier is not None
+        return fn
     original = inner.__wrapped__
     return _unwrapped(
         MethodType(original, cast(MethodType, fn).__self__) if bound else original, probe
@@ -162,158 +150,154 @@ def _unwrapped(fn: Hook, probe: Probe[Any]) -> tuple[Hook, bool]:
 
 def _unpacked(
     fn: Hook, probe: Probe[Any], shape: Shape
-) -> tuple[Callable[[], float], list[Any], Any, Calls, Hook]:
-    """Return the clock, the two lists, the running calls, and the wrapper for what is rare.
+) -> tuple[Callable[[], float], list[Any], Any, bool | None, Shortcut]:
+    """Return the clock, the two lists, `Probe.sized` and a shortcut.
 
     Each further variable would cost every call 1 ns.
     """
     sizes = probe.sizes and probe.sizes.value
-    return (
-        probe.clock,
-        probe.durations.value,
-        sizes,
-        probe.node.calls,
-        _any_shape(shape)(fn, probe, shape),
-    )
+    shortcut = Shortcut(probe, _any_shape(shape)(fn, probe, shape))
+    return probe.clock, probe.durations.value, sizes, probe.sized, shortcut
 
 
-def _one_argument(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, timings, sizes, calls, in_steps = _unpacked(fn, probe, shape)
-    sized: bool | None = False
+def _one_record(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
+    """The commonest case: as `_one_argument`, for a probe that has `sizes`."""
+    clock, timings, sizes, _, shortcut = _unpacked(fn, probe, shape)
 
     def wrapper(record: Any) -> Any:
-        nonlocal sized
-        if not sized:
-            if sized is False:
-                sized = probe.shortcut
-                return in_steps(record)
-            amount = None
-        elif record.__class__ is bytes:
+        if record.__class__ is bytes:
             amount = len(record)
         elif record.__class__ is str:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
-            return in_steps(record)
+            return shortcut.in_steps(record)
         start = clock()
+        if shortcut.start is None:
+            shortcut.start = start
+        else:
+            return shortcut.in_steps(record)
         try:
-            if calls.lone is None:
-                calls.lone = start
-            else:
-                probe.enter(start)
             result = fn(record)
         except Exception as error:
-            if probe.failed(amount, record, error):
+            if shortcut.probe.failed(amount, record, error):
                 return SKIPPED
             raise
         finally:
-            if calls.lone is start:
-                calls.lone = None
-            else:
-                probe.leave(start)
+            shortcut.start = None
+        if start > shortcut.due or result is SKIPPED:
+            return shortcut.conclude(amount, record, result, start)
         timings.append(clock() - start)
-        timings[0] = start
-        if sizes is not None:
-            sizes.append(amount)
-        elif sized:
-            probe.after_text(amount, result)
-        for _room in timings[1]:
-            return result
-        probe.fold()
+        sizes.append(amount)
         return result
 
     return wrapper
 
 
-def _optional_keywords(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    """Such as `json.loads`."""
-    clock, timings, sizes, calls, in_steps = _unpacked(fn, probe, shape)
-    sized: bool | None = False
+def _record_and_keywords(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
+    """Such as `json.loads`, for a probe that has `sizes`."""
+    clock, timings, sizes, _, shortcut = _unpacked(fn, probe, shape)
 
     def wrapper(record: Any, **keywords: Any) -> Any:
-        nonlocal sized
-        if not sized:
-            if sized is False:
-                sized = probe.shortcut
-                return in_steps(record, **keywords)
+        if record.__class__ is bytes:
+            amount = len(record)
+        elif record.__class__ is str:
+            amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
+        else:
+            return shortcut.in_steps(record, **keywords)
+        start = clock()
+        if shortcut.start is None:
+            shortcut.start = start
+        else:
+            return shortcut.in_steps(record, **keywords)
+        try:
+            result = fn(record, **keywords) if keywords else fn(record)
+        except Exception as error:
+            if shortcut.probe.failed(amount, record, error):
+                return SKIPPED
+            raise
+        finally:
+            shortcut.start = None
+        if start > shortcut.due or result is SKIPPED:
+            return shortcut.conclude(amount, record, result, start)
+        timings.append(clock() - start)
+        sizes.append(amount)
+        return result
+
+    return wrapper
+
+
+def _one_argument(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
+    clock, timings, sizes, sized, shortcut = _unpacked(fn, probe, shape)
+
+    def wrapper(record: Any) -> Any:
+        if not sized and record is not SKIPPED:
             amount = None
         elif record.__class__ is bytes:
             amount = len(record)
         elif record.__class__ is str:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
-            return in_steps(record, **keywords)
+            return shortcut.in_steps(record)
         start = clock()
+        if shortcut.start is None:
+            shortcut.start = start
+        else:
+            return shortcut.in_steps(record)
         try:
-            if calls.lone is None:
-                calls.lone = start
-            else:
-                probe.enter(start)
-            result = fn(record, **keywords) if keywords else fn(record)
+            result = fn(record)
         except Exception as error:
-            if probe.failed(amount, record, error):
+            if shortcut.probe.failed(amount, record, error):
                 return SKIPPED
             raise
         finally:
-            if calls.lone is start:
-                calls.lone = None
-            else:
-                probe.leave(start)
-        timings.append(clock() - start)
-        timings[0] = start
+            shortcut.start = None
+        if start > shortcut.due or result is SKIPPED:
+            return shortcut.conclude(amount, record, result, start)
+        timings.append((end := clock()) - start)
         if sizes is not None:
             sizes.append(amount)
         elif sized:
-            probe.after_text(amount, result)
-        for _room in timings[1]:
-            return result
-        probe.fold()
+            shortcut.probe.after_text(amount, result, end)
         return result
 
     return wrapper
 
 
 def _optional_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, timings, sizes, calls, in_steps = _unpacked(fn, probe, shape)
-    sized: bool | None = False
+    clock, timings, sizes, sized, shortcut = _unpacked(fn, probe, shape)
 
     def wrapper(record: Any, *rest: Any, **keywords: Any) -> Any:
-        nonlocal sized
-        if not sized:
-            if sized is False:
-                sized = probe.shortcut
-                return in_steps(record, *rest, **keywords)
+        if not sized and record is not SKIPPED:
             amount = None
         elif record.__class__ is bytes:
             amount = len(record)
         elif record.__class__ is str:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
-            return in_steps(record, *rest, **keywords)
+            return shortcut.in_steps(record, *rest, **keywords)
         start = clock()
+        if shortcut.start is None:
+            shortcut.start = start
+        else:
+            return shortcut.in_steps(record, *rest, **keywords)
         try:
-            if calls.lone is None:
-                calls.lone = start
+            if keywords:
+                result = fn(record, *rest, **keywords)
             else:
-                probe.enter(start)
-            result = fn(record, *rest, **keywords) if rest or keywords else fn(record)
+                result = fn(record, *rest) if rest else fn(record)
         except Exception as error:
-            if probe.failed(amount, record, error):
+            if shortcut.probe.failed(amount, record, error):
                 return SKIPPED
             raise
         finally:
-            if calls.lone is start:
-                calls.lone = None
-            else:
-                probe.leave(start)
-        timings.append(clock() - start)
-        timings[0] = start
+            shortcut.start = None
+        if start > shortcut.due or result is SKIPPED:
+            return shortcut.conclude(amount, record, result, start)
+        timings.append((end := clock()) - start)
         if sizes is not None:
             sizes.append(amount)
         elif sized:
-            probe.after_text(amount, result)
-        for _room in timings[1]:
-            return result
-        probe.fold()
+            shortcut.probe.after_text(amount, result, end)
         return result
 
     return wrapper
@@ -321,51 +305,40 @@ def _optional_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
 
 def _any_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     """Such as a function in C, or one behind a decorator."""
-    clock, timings, sizes, calls, in_steps = _unpacked(fn, probe, shape)
+    clock, timings, sizes, sized, shortcut = _unpacked(fn, probe, shape)
     index = shape.record_index
-    sized: bool | None = False
 
     def wrapper(*args: Any, **keywords: Any) -> Any:
-        nonlocal sized
-        record: Any = args[index] if len(args) > index else None
-        if not sized:
-            if sized is False:
-                sized = probe.shortcut
-                return in_steps(*args, **keywords)
-            if record is None:  # It may have been given by keyword.
-                return in_steps(*args, **keywords)
+        # A record that is given by keyword goes the way of a skipped one, through `steps`.
+        record: Any = args[index] if len(args) > index else SKIPPED
+        if not sized and record is not SKIPPED:
             amount = None
         elif record.__class__ is bytes:
             amount = len(record)
         elif record.__class__ is str:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
-            return in_steps(*args, **keywords)
+            return shortcut.in_steps(*args, **keywords)
         start = clock()
+        if shortcut.start is None:
+            shortcut.start = start
+        else:
+            return shortcut.in_steps(*args, **keywords)
         try:
-            if calls.lone is None:
-                calls.lone = start
-            else:
-                probe.enter(start)
             result = fn(*args, **keywords) if keywords else fn(*args)
         except Exception as error:
-            if probe.failed(amount, record, error):
+            if shortcut.probe.failed(amount, record, error):
                 return SKIPPED
             raise
         finally:
-            if calls.lone is start:
-                calls.lone = None
-            else:
-                probe.leave(start)
-        timings.append(clock() - start)
-        timings[0] = start
+            shortcut.start = None
+        if start > shortcut.due or result is SKIPPED:
+            return shortcut.conclude(amount, record, result, start)
+        timings.append((end := clock()) - start)
         if sizes is not None:
             sizes.append(amount)
         elif sized:
-            probe.after_text(amount, result)
-        for _room in timings[1]:
-            return result
-        probe.fold()
+            shortcut.probe.after_text(amount, result, end)
         return result
 
     return wrapper
@@ -373,101 +346,91 @@ def _any_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
 
 def _two_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     """Mostly a method."""
-    clock, timings, sizes, calls, in_steps = _unpacked(fn, probe, shape)
-    sized: bool | None = False
+    clock, timings, sizes, sized, shortcut = _unpacked(fn, probe, shape)
     is_second = bool(shape.record_index)
 
     def wrapper(first: Any, second: Any) -> Any:
-        nonlocal sized
         record = second if is_second else first
-        if not sized:
-            if sized is False:
-                sized = probe.shortcut
-                return in_steps(first, second)
+        if not sized and record is not SKIPPED:
             amount = None
         elif record.__class__ is bytes:
             amount = len(record)
         elif record.__class__ is str:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
-            return in_steps(first, second)
+            return shortcut.in_steps(first, second)
         start = clock()
+        if shortcut.start is None:
+            shortcut.start = start
+        else:
+            return shortcut.in_steps(first, second)
         try:
-            if calls.lone is None:
-                calls.lone = start
-            else:
-                probe.enter(start)
             result = fn(first, second)
         except Exception as error:
-            if probe.failed(amount, record, error):
+            if shortcut.probe.failed(amount, record, error):
                 return SKIPPED
             raise
         finally:
-            if calls.lone is start:
-                calls.lone = None
-            else:
-                probe.leave(start)
-        timings.append(clock() - start)
-        timings[0] = start
+            shortcut.start = None
+        if start > shortcut.due or result is SKIPPED:
+            return shortcut.conclude(amount, record, result, start)
+        timings.append((end := clock()) - start)
         if sizes is not None:
             sizes.append(amount)
         elif sized:
-            probe.after_text(amount, result)
-        for _room in timings[1]:
-            return result
-        probe.fold()
+            shortcut.probe.after_text(amount, result, end)
         return result
 
     return wrapper
 
 
 def _async_one_or_two(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, timings, sizes, _, in_steps = _unpacked(fn, probe, shape)
-    sized: bool | None = False
+    """Awaited calls often overlap, so those beside the first stay on the fast way too."""
+    clock, timings, sizes, sized, shortcut = _unpacked(fn, probe, shape)
     is_second = bool(shape.record_index)
 
     async def wrapper(first: Any, second: Any = _NOT_GIVEN) -> Any:
-        nonlocal sized
         record = second if is_second else first
-        if not sized:
-            if sized is False:
-                sized = probe.has_looked and probe.sized
-                return await in_steps(*_given(first, second))
+        if not sized and record is not SKIPPED:
             amount = None
         elif record.__class__ is bytes:
             amount = len(record)
         elif record.__class__ is str:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
         else:
-            return await in_steps(*_given(first, second))
-        start, starts = clock(), probe.starts.value
+            return await shortcut.in_steps(*_given(first, second))
+        start = clock()
+        if shortcut.start is None:
+            shortcut.start, others = start, None
+        elif shortcut.is_open():
+            (others := shortcut.probe.starts.value)[id(start)] = start
+        else:
+            return await shortcut.in_steps(*_given(first, second))
         try:
-            work = fn(first) if second is _NOT_GIVEN else fn(first, second)
-            starts[work] = start
-            try:
-                result = await work
-            finally:
-                starts.pop(work, None)
+            result = await (fn(first) if second is _NOT_GIVEN else fn(first, second))
         except Exception as error:
-            if probe.failed(amount, record, error):
+            if shortcut.probe.failed(amount, record, error):
                 return SKIPPED
             raise
-        timings.append(clock() - start)
-        timings[0] = start
+        finally:
+            if others is None:
+                shortcut.start = None
+            else:
+                others.pop(id(start), None)
+        if start > shortcut.due or result is SKIPPED:
+            return shortcut.conclude(amount, record, result, start)
+        timings.append((end := clock()) - start)
         if sizes is not None:
             sizes.append(amount)
         elif sized:
-            probe.after_text(amount, result)
-        for _room in timings[1]:
-            return result
-        probe.fold()
+            shortcut.probe.after_text(amount, result, end)
         return result
 
     return wrapper
 
 
 def _generator_of_one_or_two(fn: Hook, probe: ReadProbe, shape: Shape) -> Hook:
-    clock, _, _, _, in_steps = _unpacked(fn, probe, shape)
+    clock, in_steps = probe.clock, steps.generator(fn, probe, shape)
     is_second, traffic, timings = bool(shape.record_index), probe.traffic, probe.calls.value
     records, sizes = traffic.records, traffic.bytes
 

@@ -1,13 +1,14 @@
 """The wrapped calls that are still running.
 
-Mostly a node has one at a time, which puts its start into `lone`: that takes no function call. Any
-other, and any that is awaited or yields, has an entry in `starts`. Looking at the threads' stacks
-would cost a call nothing, but can crash Python 3.11.
+A call notes its start in the cheapest place that is free: its wrapper's shortcut, then `lone`, then
+an entry in `starts`. Looking at the threads' stacks would cost a call nothing, but can crash
+Python 3.11.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 from ..._core.cells import FREE_THREADED, Cell
 from ..._core.series import Member
@@ -34,15 +35,27 @@ class Starts(Cell[_ByCall]):
         return first
 
 
+class _Shortcut(Protocol):
+    """See `hooks.shortcuts`."""
+
+    start: float | None
+
+    def reset(self) -> None: ...
+
+
 class Calls(Member):
-    __slots__ = ("lone", "starts", "_metrics", "_reported")
+    __slots__ = ("lone", "starts", "shortcuts", "_metrics", "_reported")
     lone: Start | None
     _reported: tuple[float, float]
 
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self.starts = Starts()
+        self.shortcuts: WeakKeyDictionary[_Shortcut, None] = WeakKeyDictionary()
         self.reset()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Calls, (None,), (None, {"_metrics": self._metrics, "starts": self.starts})
 
     def watch(self) -> None:
         """Only a node whose calls can be seen may say that none is running."""
@@ -56,6 +69,7 @@ class Calls(Member):
     def oldest_ms(self) -> float:
         now = self._metrics.clock.monotonic()
         starts = [self.lone, self._reported[0] if now < self._reported[1] else None]
+        starts += [shortcut.start for shortcut in self._open_shortcuts()]
         for part in self.starts.parts():
             # A generator that has yielded is waiting for its consumer.
             starts += [s for call, s in part.copy().items() if getattr(call, "gi_running", True)]
@@ -67,3 +81,8 @@ class Calls(Member):
         self.lone = math.inf if FREE_THREADED else None
         self.starts.reset()
         self._reported = (0.0, -math.inf)
+        for shortcut in self._open_shortcuts():
+            shortcut.reset()
+
+    def _open_shortcuts(self) -> list[_Shortcut]:
+        return [shortcut for ref in self.shortcuts.keyrefs() if (shortcut := ref()) is not None]
