@@ -182,8 +182,8 @@ def _size_of_texts(records: Any, first: str | bytes) -> int:
     if isinstance(first, str):
         ascii_only = all(map(str.isascii, records))
         return sum(map(len if ascii_only else estimate_size, records))
-    if type(records[-1]) is not bytes or type(records[len(records) // 2]) is not bytes:
-        raise TypeError
+    # This matches nothing. It is the fastest way to have each item's type checked.
+    b"".startswith(tuple(records), 1)
     return sum(map(len, records))
 
 

@@ -93,6 +93,11 @@ def test_texts_and_buffers_are_sized_exactly(records, longer):
         assert written(sink) == (before[0] + len(batch), before[1] + size, 0)
 
 
+def test_large_buffers_with_text_among_them_are_sized_exactly(sink):
+    sink.wrap_write(len)([bytes(2000), b"", "订单", bytes(2000), bytes(2000), bytes(2000)])
+    assert written(sink) == (6, 8006, 0)
+
+
 @given(st.integers(0, 99), st.sampled_from([40, 1000, 20_000]), st.sampled_from([5, 400]))
 def test_a_long_batch_of_objects_is_estimated_within_a_fifth(seed, count, longest):
     chance = random.Random(seed)
