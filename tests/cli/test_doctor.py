@@ -138,7 +138,9 @@ def test_no_fault_is_claimed_only_on_evidence(command, tmp_path):
 
 
 @pytest.mark.parametrize("restores", [False, True])
-def test_a_new_run_counts_from_zero_unless_it_restores(command, registry, clock, tmp_path, restores):
+def test_a_new_run_counts_from_zero_unless_it_restores(
+    command, registry, clock, tmp_path, restores
+):
     log, state = [], None
     for _ in range(4):
         bounded = option(**{"inlong.metric.bounded": "true"})

@@ -110,6 +110,14 @@ def test_a_port_range_and_a_dead_address_among_several(counts, command, registry
     assert "no port of" in command("top", f":{first}-{last}")[2]
 
 
+def test_one_request_tells_that_an_address_is_a_reporter(counts, registry):
+    SinkExactlyMetric(option(), registry).invoke(3, 0)
+    scrapes = []
+    registry.gauge("scrapes", lambda: scrapes.append(None))
+    with PrometheusReporter(registry, 0) as reporter:
+        assert (counts(f":{reporter.port}"), len(scrapes)) == ([(NODE, 3)], 2)
+
+
 def test_a_prometheus_server_that_was_fed_through_otlp(command, tmp_path):
     registry = MetricRegistry()
     source = SourceExactlyMetric(MetricOption.parse("groupId=g&streamId=s&nodeId=n"), registry)

@@ -40,6 +40,12 @@ def addresses_in(name: str) -> list[str]:
     return [f"{scheme or 'http://'}{host or '127.0.0.1'}:{port}{path}" for port in ports]
 
 
+def _has_key(answer: str, key: str) -> bool:
+    with suppress(ValueError, TypeError):
+        return key in json.loads(answer)
+    return False
+
+
 class Endpoint:
     def __init__(self, address: str, origin: str) -> None:
         url, self._headers = split_credentials(address.partition("#")[0], "SOURCE")
@@ -77,17 +83,15 @@ class Endpoint:
     def _recognise(self) -> Pages | Rest | Server:
         parts = urlsplit(self._url)
         if not parts.path.endswith("/metrics"):
-            if self._answers_with("jobs", "/jobs/overview"):
+            if _has_key(answer := self._get("/jobs/overview", is_probe=True), "jobs"):
                 return Rest(self._json, self._origin)
-            if self._answers_with("data", "/api/v1/query?query=1"):
+            # A reporter gives its page at any path, and a large one takes time.
+            if not answer.startswith("# HELP") and _has_key(
+                self._get("/api/v1/query?query=1", is_probe=True), "data"
+            ):
                 return Server(self._json, self._origin)
             self._url = parts._replace(path=parts.path or "/metrics").geturl()
         return Pages(self._origin)
-
-    def _answers_with(self, key: str, path: str) -> bool:
-        with suppress(ValueError, TypeError):
-            return key in json.loads(self._get(path, is_probe=True))
-        return False
 
     def _get(self, path: str, *, is_probe: bool = False) -> str:
         request = urllib.request.Request(self._url + path)
