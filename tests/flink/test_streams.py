@@ -1,13 +1,15 @@
 """Java sources and sinks of the DataStream API."""
 
 import json
+import socket
 import time
+from operator import attrgetter
 
 import pytest
 
 pytest.importorskip("pyflink")
 from pyflink.common import Duration, Encoder, SimpleStringSchema, Types, WatermarkStrategy
-from pyflink.datastream import SinkFunction
+from pyflink.datastream import SinkFunction, SourceFunction
 from pyflink.datastream.connectors.file_system import (
     FileSink,
     FileSource,
@@ -15,6 +17,7 @@ from pyflink.datastream.connectors.file_system import (
     StreamFormat,
 )
 from pyflink.datastream.connectors.number_seq import NumberSequenceSource
+from pyflink.java_gateway import get_gateway
 from pyflink.version import __version__ as flink_version
 
 from inlong_metrics import MetricConfigError, flink
@@ -175,11 +178,28 @@ def test_mistakes_fail_when_the_job_is_built(tmp_path):
         flink.enable("env")
 
 
-def test_metrics_go_off_and_on_again_for_a_job_without_uids(tmp_path):
+def test_a_source_function(tmp_path):
+    env = jobs.environment(jobs.settings("process", 1))
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(60)
+        package = attrgetter("org.apache.flink.streaming.api.functions.source" + LEGACY)
+        reader = package(get_gateway().jvm).SocketTextStreamFunction(*server.getsockname(), "\n", 0)
+        lines = flink.from_source(
+            env, SourceFunction(reader), None, "lines", labels("in"), Types.STRING()
+        )
+        lines.sink_to(file_sink(tmp_path))
+        client = env.execute_async()
+        with server.accept()[0] as connection:
+            connection.sendall("".join(f"{line}\n" for line in ["ab", "cde"] * 500).encode())
+        totals = flink.totals(client.get_job_execution_result().result(), nodeId="in")
+    assert (totals["numRecordsIn"], totals["numBytesIn"]) == (1000, 2500)
+
+
+def test_metrics_go_off_and_on_again_and_are_rescaled_in_a_job_without_uids(tmp_path):
     (tmp_path / "in").mkdir()
     restore = {}
-    for number, expected in enumerate([[100], [], [200]]):
-        values = jobs.settings("process", 1) | restore
+    for number, (parallelism, expected) in enumerate([(2, 100), (2, []), (1, [200])]):
+        values = jobs.settings("process", parallelism) | restore
         env = jobs.environment(values | {"execution.checkpointing.interval": "200 ms"})
         text = FileSource.for_record_stream_format(
             StreamFormat.text_line_format(), str(tmp_path / "in")
