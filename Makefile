@@ -29,7 +29,7 @@ ON_FLINK_120 = tests/connector/test_audit.py tests/reporters/test_contract.py \
 # These would run the same Java on 1.20 as the other tests have.
 ONLY_ON_FLINK_2 = command.py docs.py fleet.py forwarding.py local.py postgres_sink.py
 # Whether counting without a lock is exact depends on the interpreter.
-LOCK_FREE = tests/core tests/connector
+LOCK_FREE = -n 2 tests/core tests/connector
 
 lint: .venv/.ready
 	.venv/bin/ruff check .
