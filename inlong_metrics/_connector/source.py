@@ -166,8 +166,7 @@ class SourceExactlyMetric(ExactlyMetric):
             self.node.metrics.gauge(spec, read, may_block=read is given[spec])
 
     def _watermark_lag(self) -> float | None:
-        now = self.node.metrics.clock.wall()
-        return self._watermark and round(now * 1000 - self._watermark, 3)
+        return self._traffic.lag_of(self._watermark)
 
 
 def _or_zero(read: Callable[[], float | None]) -> float:

@@ -18,7 +18,8 @@ from .settings import Duration, to_seconds
 _PUT_OFF_SECONDS, _MOST_TIMES_PUT_OFF = 0.01, 100
 _PACKAGE = __name__.rpartition("._core")[0]
 # Code in these may hold a lock that delivery needs.
-_LOCKING = ("logging", *(f"{_PACKAGE}.{name}" for name in ("_core.tree", "_core.shar", "rep")))
+_OURS_THAT_LOCK = ("_core.tree", "_core.sharing", "_core.shared_folder", "reporters")
+_LOCKING = ("logging", *(f"{_PACKAGE}.{name}" for name in _OURS_THAT_LOCK))
 
 
 class Ending:

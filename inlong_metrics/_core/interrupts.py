@@ -6,7 +6,6 @@ import signal
 import threading
 from collections.abc import Callable
 from itertools import pairwise
-from queue import SimpleQueue
 from traceback import walk_tb
 from typing import Any, TypeVar, cast
 
@@ -44,20 +43,23 @@ def uninterrupted(method: F) -> F:
     def elsewhere(*args: Any) -> Any:
         if threading.get_ident() != threading.main_thread().ident:
             return method(*args)
-        outcome: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+        outcomes: list[tuple[Any, BaseException | None]] = []
+        (running := threading.Lock()).acquire()
 
         def run() -> None:
             try:
-                outcome.put((method(*args), None))
+                outcomes.append((method(*args), None))
             except BaseException as error:
-                outcome.put((None, error))
+                outcomes.append((None, error))
+            running.release()
 
         try:
             # An interrupt inside `Thread.start` can leave a lock of `threading` held for ever.
             _thread.start_new_thread(run, ())
         except RuntimeError:
             return method(*args)
-        result, error = outcome.get()
+        running.acquire()
+        result, error = outcomes.pop()
         if error is not None:
             raise error
         return result

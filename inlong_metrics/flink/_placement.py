@@ -2,7 +2,8 @@
 
 PyFlink fuses neighbouring Python functions into one operator, and a Java operator between two
 would cost each record another trip to Python. So the companion goes before the first function of
-the fused run. What comes later in the job then makes no difference to it.
+the fused run. What comes later in the job then makes no difference to it. Once it has its id from
+that place, `Graph.java` moves it onto a side output, where it sees no record.
 """
 
 from typing import Any

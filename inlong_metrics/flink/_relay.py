@@ -86,8 +86,7 @@ class Times:
         return self._known.get(spec) if own is None else own
 
     def _watermark_lag(self) -> float | None:
-        now = self._node.metrics.clock.wall()
-        return self._watermark and round(now * 1000 - self._watermark, 3)
+        return self._node.traffic.lag_of(self._watermark)
 
 
 class Counts:

@@ -1,9 +1,9 @@
 """Ways to get metrics out. Each backend is imported when its reporter is first used."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._core.distribution import Distribution
+from .._core.lazy import on_first_use
 from .._core.reading import HistogramValue, Kind, Reading, Sample, Scope, Spec
 from ._service import Service
 
@@ -54,8 +54,4 @@ _MODULES = {
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+    __getattr__ = on_first_use(__name__, _MODULES)

@@ -144,6 +144,9 @@ class Traffic(Member):
     def emit_lag(self) -> float | None:
         return self.last_data_time and round(self.last_lag, 3)
 
+    def lag_of(self, time: int | None) -> float | None:
+        return time and round(self._wall() * 1000 - time, 3)
+
     def worst_recent_lag(self) -> float | None:
         worst = max(self.worst_lag, *self._earlier_worst)
         return None if worst == -math.inf else round(worst, 3)
