@@ -5,6 +5,7 @@ import json
 import pickle
 import time
 import traceback
+from concurrent.futures import Future
 from contextlib import nullcontext
 from decimal import Decimal
 from unittest.mock import Mock
@@ -456,6 +457,30 @@ def test_calls_in_quick_succession_count_alike(shape, extractors):
         asyncio.run(feed(wrapper))
     assert counts(source) == (3000, 1000, 3000, 7000)
     assert [sink.values()[f"numSerialize{name}"] for name in ("Success", "Error")] == [3000, 1000]
+
+
+@pytest.mark.parametrize("takes_self", [False, True])
+def test_writes_in_quick_succession_count_only_once_they_have_succeeded(takes_self):
+    sink, outcomes = SinkExactlyMetric(option(), MetricRegistry()), []
+    write = sink.wrap_write(
+        (lambda self, raw: outcomes.pop()) if takes_self else lambda raw: outcomes.pop()
+    )
+    write = functools.partial(write, None) if takes_self else write
+    futures = [Future() for _ in range(1000)]
+    for future in futures:
+        outcomes[:] = [future, 2, None]
+        assert [write(b"ab"), write("é"), write("abc")] == [None, 2, future]
+        with pytest.raises(IndexError):
+            write(b"lost")
+    assert written(sink) == (2000, 4000, 1000)
+    for future in futures:
+        future.set_result(None)
+    with pytest.raises(KeyError), sink.transaction():
+        outcomes[:] = [None] * 100
+        for _ in range(100):
+            write(b"rolled back")
+        raise KeyError
+    assert (written(sink), sink.values()["numRecordsOutFailed"]) == ((3000, 7000, 1001), 1100)
 
 
 def test_on_the_real_clock_lists_stay_short_and_times_are_current():

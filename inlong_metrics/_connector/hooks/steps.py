@@ -15,7 +15,8 @@ from .writing import Consumed
 
 Hook = Callable[..., Any]
 
-_DONE = frozenset([type(None), int, bool, float, str, bytes, dict, list, tuple])
+DONE = frozenset([type(None), int, bool, float, str, bytes, dict, list, tuple])
+"""Results that cannot stand for work to come."""
 
 
 def plain(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
@@ -57,7 +58,7 @@ def plain(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
                 paused = clock()
                 probe.look_at(shape, args, keywords, result)
                 start += clock() - paused
-        if result.__class__ in _DONE:
+        if result.__class__ in DONE:
             probe.finish(amount, result, start)
             return result
         return conclude(probe, amount, record, result, start)

@@ -17,7 +17,8 @@ from .probes import EmitProbe, Probe
 from .reading import ReadProbe
 from .shortcuts import Shortcut
 from .signatures import Shape, may_return_a_value, shape_of
-from .steps import Hook
+from .steps import DONE, Hook
+from .writing import WriteProbe
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,8 +37,7 @@ def wrap(fn: F, probe: Probe[Any]) -> F:
     hook = _unwrapped(fn, probe)
     shape = shape_of(hook, probe.extractors.record, of_self=probe.of_self)
     # Without the GIL, each thread has its own lists.
-    fast = probe.sized is not False and not FREE_THREADED
-    make, named = _choose(hook, probe, shape) if fast else (_any_shape(shape), 0)
+    make, named = (_any_shape(shape), 0) if FREE_THREADED else _choose(hook, probe, shape)
     wrapper = make(hook, probe, shape)
     likeness.name_parameters(wrapper, named, shape.required)
     likeness.stand_in(wrapper, hook, probe, wrap)
@@ -112,7 +112,11 @@ def _choose(hook: Hook, probe: Probe[Any], shape: Shape) -> tuple[Maker, int]:
     """Return what makes the wrapper, and how many of the hook's parameters that has by name."""
     required = len(shape.required)
     one_or_two = shape.exact and required in (1, 2)
-    if shape.generator:
+    if probe.sized is False:
+        writes_text = isinstance(probe, WriteProbe) and probe.counts_plain_text
+        if one_or_two and writes_text and not (shape.generator or shape.asynchronous):
+            return _write_of_one_or_two, 2
+    elif shape.generator:
         counts_rows = isinstance(probe, ReadProbe) and probe.counts_plain_items
         if one_or_two and counts_rows and not shape.asynchronous and not may_return_a_value(hook):
             return _generator_of_one_or_two, 2
@@ -120,7 +124,9 @@ def _choose(hook: Hook, probe: Probe[Any], shape: Shape) -> tuple[Maker, int]:
         if one_or_two:
             return _async_one_or_two, 2
     elif required == 1 and shape.exact:
-        return _one_argument if probe.sizes is None else _one_record, 1
+        if not probe.sized:
+            return _one_call, 1
+        return _one_record_with_more if probe.sizes is None else _one_record, 1
     elif required == 1:
         is_common = probe.sizes is not None and not shape.more_positional
         return _record_and_keywords if is_common else _optional_arguments, 1
@@ -161,7 +167,7 @@ def _unpacked(
 
 
 def _one_record(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    """The commonest case: as `_one_argument`, for a probe that has `sizes`."""
+    """The commonest case: one argument, and a probe that has `sizes`."""
     clock, timings, sizes, _, shortcut = _unpacked(fn, probe, shape)
 
     def wrapper(record: Any) -> Any:
@@ -226,13 +232,38 @@ def _record_and_keywords(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     return wrapper
 
 
-def _one_argument(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
-    clock, timings, sizes, sized, shortcut = _unpacked(fn, probe, shape)
+def _one_call(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
+    """For a probe that only times, as in serializing."""
+    clock, timings, _, _, shortcut = _unpacked(fn, probe, shape)
 
     def wrapper(record: Any) -> Any:
-        if not sized and record is not SKIPPED:
-            amount = None
-        elif record.__class__ is bytes:
+        start = clock()
+        if record is not SKIPPED and shortcut.start is None:
+            shortcut.start = start
+        else:
+            return shortcut.in_steps(record)
+        try:
+            result = fn(record)
+        except Exception as error:
+            if shortcut.probe.failed(None, record, error):
+                return SKIPPED
+            raise
+        finally:
+            shortcut.start = None
+        if start > shortcut.due or result is SKIPPED:
+            return shortcut.conclude(None, record, result, start)
+        timings.append(clock() - start)
+        return result
+
+    return wrapper
+
+
+def _one_record_with_more(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
+    """For a record that has rows or a data time, or is audited."""
+    clock, timings, _, _, shortcut = _unpacked(fn, probe, shape)
+
+    def wrapper(record: Any) -> Any:
+        if record.__class__ is bytes:
             amount = len(record)
         elif record.__class__ is str:
             amount = len(record if record.isascii() else record.encode("utf-8", "replace"))
@@ -254,10 +285,7 @@ def _one_argument(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
         if start > shortcut.due or result is SKIPPED:
             return shortcut.conclude(amount, record, result, start)
         timings.append((end := clock()) - start)
-        if sizes is not None:
-            sizes.append(amount)
-        elif sized:
-            shortcut.probe.after_text(amount, result, end)
+        shortcut.probe.after_text(amount, result, end)
         return result
 
     return wrapper
@@ -379,6 +407,41 @@ def _two_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             sizes.append(amount)
         elif sized:
             shortcut.probe.after_text(amount, result, end)
+        return result
+
+    return wrapper
+
+
+def _write_of_one_or_two(fn: Hook, probe: WriteProbe, shape: Shape) -> Hook:
+    clock, timings, _, _, shortcut = _unpacked(fn, probe, shape)
+    is_second, traffic, writes = bool(shape.record_index), probe.node.traffic, probe.writes
+
+    def wrapper(first: Any, second: Any = _NOT_GIVEN) -> Any:
+        record = second if is_second else first
+        is_text = record.__class__ is bytes or (record.__class__ is str and record.isascii())
+        start = clock()
+        if is_text and not writes.transacts and shortcut.start is None:
+            shortcut.start = start
+        elif second is _NOT_GIVEN:
+            return shortcut.in_steps(first)
+        else:
+            return shortcut.in_steps(first, second)
+        try:
+            result = fn(first) if second is _NOT_GIVEN else fn(first, second)
+        except BaseException:
+            writes.failed(1, None)
+            raise
+        finally:
+            shortcut.start = None
+        size = len(record)
+        if start > shortcut.due or result.__class__ not in DONE:
+            return shortcut.conclude((1, size, None, None), record, result, start)
+        timings.append(clock() - start)
+        if traffic.sums_suffice:
+            traffic.records.value += 1
+            traffic.bytes.value += size
+        else:
+            traffic.add(1, size)
         return result
 
     return wrapper

@@ -77,11 +77,12 @@ class WriteProbe(Probe[Batch | Consumed]):
         self.sized = False
         self.extractors = extractors
         self._size, self._rows, self._time = extractors.guarded()
-        self._writes, self._table = writes, table
+        self.writes, self._table = writes, table
         self._acknowledged = acknowledged
         self._traffic, self._only_sums = node.traffic, table is None and not acknowledged
         self._one_row = takes_one_row(hook)
         self._plain = not any(extractors[:3]) and not self._one_row
+        self.counts_plain_text = self._plain and self._only_sums
         self._warn = WarnOnce()
         if is_kafka_produce(hook) and not acknowledged and node.measures:
             logger.warning(
@@ -90,7 +91,7 @@ class WriteProbe(Probe[Batch | Consumed]):
             )
 
     def before(self, record: Any) -> Batch | Consumed:
-        writes = self._writes
+        writes = self.writes
         transaction = writes.current() if writes.transacts else None
         if self._plain:
             if record.__class__ is bytes or (record.__class__ is str and record.isascii()):
@@ -131,7 +132,7 @@ class WriteProbe(Probe[Batch | Consumed]):
             traffic.records.value += rows
             traffic.bytes.value += size
         elif not self._acknowledged:
-            self._writes.succeeded(rows, size, data_time, self._table, transaction)
+            self.writes.succeeded(rows, size, data_time, self._table, transaction)
 
     def failed(
         self, amount: Batch | Consumed, record: Any, error: Exception, emitted: int = 0
@@ -141,7 +142,7 @@ class WriteProbe(Probe[Batch | Consumed]):
 
     def interrupted(self, amount: Batch | Consumed) -> None:
         rows, _, _, transaction = amount
-        self._writes.failed(rows, transaction)
+        self.writes.failed(rows, transaction)
 
     def abandoned(self, amount: Batch | Consumed, start: float) -> None:
         """Nothing says that the write took place, or that it failed."""
@@ -171,7 +172,7 @@ class WriteProbe(Probe[Batch | Consumed]):
                 self.finish(amount, None, start)
 
         starts[count] = self.start_of(amount, start)
-        self._writes.follow(result, count)
+        self.writes.follow(result, count)
         return True
 
     def start_of(self, amount: Batch | Consumed, start: float) -> Start:
