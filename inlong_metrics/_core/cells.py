@@ -121,9 +121,10 @@ class Buffer(Cell[list[Any]], Generic[T]):
 
     Each thread's part is one list: `[time, room, digest, value, value, ...]`.
 
-    - `time` is when the newest value was taken.
+    - `time` is when the newest value was taken, to within 1 ms.
     - `room` is an iterator. Whoever appends a value takes one step on it, and calls `fold` once it
-      is used up. That is cheaper than comparing the list's length.
+      is used up. That is cheaper than comparing the list's length. A caller that reads the clock
+      anyway may instead ask `is_full` now and then.
     - `digest` stands for all earlier values. It is in the list so that one slice assignment swaps
       values for their digest, and a reader's copy has each value exactly once.
     """
@@ -165,7 +166,6 @@ class Buffer(Cell[list[Any]], Generic[T]):
         return first
 
     def is_full(self) -> bool:
-        """For a caller that looks now and then, in place of stepping through `room`."""
         return len(self.value) - HEAD > len(self._steps)
 
     def fold(self) -> None:

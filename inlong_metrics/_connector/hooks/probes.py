@@ -64,8 +64,8 @@ class Probe(Generic[AmountT]):
     def after(self, amount: AmountT, result: Any) -> None:
         """Count a call that returned."""
 
-    def after_text(self, size: Any, result: Any, end: float) -> None:
-        """As `after`, for a `sized` probe whose wrapper has put the duration into `durations`."""
+    def after_text(self, size: Any, result: Any) -> None:
+        """As `after`, for a call that is in `durations`, and that ended within 1 ms of `tidy`."""
 
     def failed(self, amount: AmountT, record: Any, error: Exception, emitted: int = 0) -> bool:
         """Count a call that raised. Tell whether to skip the record and drop the error."""

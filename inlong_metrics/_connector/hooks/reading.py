@@ -1,6 +1,5 @@
 """What a source's hooks count: deserializing a record, and stepping through an iterable."""
 
-import math
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -47,7 +46,7 @@ class ReadProbe(SkippingProbe[Amount]):
             self._rows is None and self._time is None and not self.traffic.channel
         )
         self._record_sizes: Amounts | None = None
-        self._wall_ahead, self._greatest_lag = 0.0, -math.inf
+        self._now = self._greatest_lag = self._worst_lag = 0
         if self._size is None and self._rows is None:
             self.count_each_call_as_a_record()
             if self._time is not None:
@@ -80,7 +79,7 @@ class ReadProbe(SkippingProbe[Amount]):
     def after(self, amount: Amount, result: Any) -> None:
         self._count(amount, result, 1 if isinstance(amount, int) else amount.rows)
 
-    def after_text(self, size: int, result: Any, end: float) -> None:
+    def after_text(self, size: int, result: Any) -> None:
         """This spells out `Guard.read` and `Traffic.note_time`: two calls would add a fifth."""
         guard: Any = self._time
         if self._record_sizes is None:
@@ -92,25 +91,25 @@ class ReadProbe(SkippingProbe[Amount]):
         self._record_sizes.value.append(size)
         try:
             time = guard.extract(result)
-            lag = (end + self._wall_ahead) * 1000.0 - time if time.__class__ is int else math.nan
         except Exception as error:
             guard.raised(error)
             return
         traffic = self.traffic
         # Any other time is checked in full: one over 11 days ahead, or too early to be in ms.
-        if lag > -1e9 and lag < self._greatest_lag:
+        if time.__class__ is int and -(10**9) < (lag := self._now - time) < self._greatest_lag:
             traffic.last_data_time, traffic.last_lag = time, lag
-            if lag > traffic.worst_lag:
-                traffic.worst_lag = lag
+            if lag > self._worst_lag:
+                self._worst_lag = lag
+                traffic.note_lag(lag)
         elif (time := guard.checked(time)) is not None:
             traffic.note_time(time)
 
     def tidy(self) -> None:
-        """So that `after_text` reads no second clock, and compares no large integers."""
+        """So that `after_text` reads no second clock, and works in whole numbers."""
         super().tidy()
         if self._time is not None:
-            self._wall_ahead = (now := self._wall()) - self.clock()
-            self._greatest_lag = now * 1000 - self._time.least
+            self._now, self._worst_lag = round(self._wall() * 1000), -(10**9)
+            self._greatest_lag = self._now - self._time.least
 
     def exhausted(self, amount: Amount, start: float) -> None:
         self.time(self.calls, start)

@@ -282,10 +282,11 @@ def _one_record_with_more(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             raise
         finally:
             shortcut.start = None
-        if start > shortcut.due or result is SKIPPED:
+        end = clock()
+        if end > shortcut.due or result is SKIPPED:
             return shortcut.conclude(amount, record, result, start)
-        timings.append((end := clock()) - start)
-        shortcut.probe.after_text(amount, result, end)
+        timings.append(end - start)
+        shortcut.probe.after_text(amount, result)
         return result
 
     return wrapper
@@ -319,13 +320,14 @@ def _optional_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             raise
         finally:
             shortcut.start = None
-        if start > shortcut.due or result is SKIPPED:
+        end = clock()
+        if end > shortcut.due or result is SKIPPED:
             return shortcut.conclude(amount, record, result, start)
-        timings.append((end := clock()) - start)
+        timings.append(end - start)
         if sizes is not None:
             sizes.append(amount)
         elif sized:
-            shortcut.probe.after_text(amount, result, end)
+            shortcut.probe.after_text(amount, result)
         return result
 
     return wrapper
@@ -360,13 +362,14 @@ def _any_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             raise
         finally:
             shortcut.start = None
-        if start > shortcut.due or result is SKIPPED:
+        end = clock()
+        if end > shortcut.due or result is SKIPPED:
             return shortcut.conclude(amount, record, result, start)
-        timings.append((end := clock()) - start)
+        timings.append(end - start)
         if sizes is not None:
             sizes.append(amount)
         elif sized:
-            shortcut.probe.after_text(amount, result, end)
+            shortcut.probe.after_text(amount, result)
         return result
 
     return wrapper
@@ -400,13 +403,14 @@ def _two_arguments(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
             raise
         finally:
             shortcut.start = None
-        if start > shortcut.due or result is SKIPPED:
+        end = clock()
+        if end > shortcut.due or result is SKIPPED:
             return shortcut.conclude(amount, record, result, start)
-        timings.append((end := clock()) - start)
+        timings.append(end - start)
         if sizes is not None:
             sizes.append(amount)
         elif sized:
-            shortcut.probe.after_text(amount, result, end)
+            shortcut.probe.after_text(amount, result)
         return result
 
     return wrapper
@@ -480,13 +484,14 @@ def _async_one_or_two(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
                 shortcut.start = None
             else:
                 others.pop(id(start), None)
-        if start > shortcut.due or result is SKIPPED:
+        end = clock()
+        if end > shortcut.due or result is SKIPPED:
             return shortcut.conclude(amount, record, result, start)
-        timings.append((end := clock()) - start)
+        timings.append(end - start)
         if sizes is not None:
             sizes.append(amount)
         elif sized:
-            shortcut.probe.after_text(amount, result, end)
+            shortcut.probe.after_text(amount, result)
         return result
 
     return wrapper

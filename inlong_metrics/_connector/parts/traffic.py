@@ -18,7 +18,7 @@ _STAMPS_PER_TICK = 256
 class Traffic(Member):
     """Records are counted in one of two ways, and the totals are the sum of both.
 
-    A wrapper whose every call is one untimed, unaudited record appends its size to `record_sizes`
+    A wrapper whose every call is one unaudited record appends its size to `record_sizes`
     and its duration to the timer's `record_calls`. Everything else goes through `add`.
     """
 
@@ -142,14 +142,14 @@ class Traffic(Member):
         return None if self._fetch_lag is None else float(self._fetch_lag)
 
     def emit_lag(self) -> float | None:
-        return self.last_data_time and round(self.last_lag, 3)
+        return self.last_data_time and round(float(self.last_lag), 3)
 
     def lag_of(self, time: int | None) -> float | None:
         return time and round(self._wall() * 1000 - time, 3)
 
     def worst_recent_lag(self) -> float | None:
         worst = max(self.worst_lag, *self._earlier_worst)
-        return None if worst == -math.inf else round(worst, 3)
+        return None if worst == -math.inf else round(float(worst), 3)
 
     def idle_ms(self) -> float:
         self._renew_stamps()
