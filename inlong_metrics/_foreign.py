@@ -81,8 +81,9 @@ def call_directly(process_element: Callable[[Any], Any]) -> None:
     from pyflink.common import Row
 
     def with_times(value: Any) -> Any:
-        for result in process_element(value[2]):
-            return (Row(value[0], value[1], result),)
+        timestamp, watermark, record = value
+        for result in process_element(record):
+            return (Row(timestamp, watermark, result),)
         return ()
 
     frame: Any = sys._getframe()

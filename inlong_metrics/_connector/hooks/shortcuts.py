@@ -8,7 +8,6 @@ from ..dirty_record import SKIPPED
 from . import steps
 from .probes import Probe
 
-_TIDY_SECONDS = 0.001
 _CLOSED = math.inf
 
 
@@ -37,12 +36,13 @@ class Shortcut:
         """Close the fast way, since the probe has to see a first call whole."""
         self.start, self.due, self.in_steps = _CLOSED, -math.inf, self._first_call
 
-    def open(self) -> None:
+    def open(self, pause: float = 0.001) -> None:
+        """`pause` is the seconds between two calls that go to `conclude`."""
         self.probe.node.calls.shortcuts[self] = None
         self.in_steps = self._steps
         if self.start is _CLOSED:
             if self.probe.node.metrics.clock is SYSTEM_CLOCK:  # A test's may never get to `due`.
-                self._pause = _TIDY_SECONDS
+                self._pause = pause
             self.start = None
 
     def is_open(self) -> bool:

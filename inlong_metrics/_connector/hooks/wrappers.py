@@ -50,7 +50,8 @@ def wrap_as_process_element(fn: Hook, probe: Probe[Any], on_skip: Callable[[], A
     It gives its result in a tuple, or `on_skip()` for a record that is skipped.
     """
     clock, timings, sizes, _, shortcut = _unpacked(fn, probe, shape_of(len))
-    shortcut.open()  # A stage is called by one thread at a time.
+    # A stage is called by one thread at a time, and too slowly to fill its lists any sooner.
+    shortcut.open(pause=0.02)
 
     def unmeasured(record: Any, _context: Any = None) -> Any:
         return (fn(record),)
