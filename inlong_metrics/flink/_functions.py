@@ -12,9 +12,10 @@ from .._connector.base import ExactlyMetric
 from .._connector.cdc import CdcExactlyMetric
 from .._connector.dirty_lines import recoverable_line
 from .._connector.dirty_record import DirtyRecord, DirtySink
+from .._connector.hooks.fast import as_process_element
 from .._connector.hooks.probes import Probe
 from .._connector.hooks.signatures import shape_of
-from .._connector.hooks.wrappers import wrap, wrap_as_process_element
+from .._connector.hooks.wrappers import wrap
 from .._connector.node import Node
 from .._connector.options import MetricOption
 from .._connector.sink import SinkExactlyMetric
@@ -155,7 +156,7 @@ class Hook(Stage, functions.ProcessFunction):  # type: ignore[misc]
                 yield from take_dirty()
 
             return process_many
-        return wrap_as_process_element(function, probe, take_dirty)
+        return as_process_element(function, probe, take_dirty)
 
     def write(self, record: DirtyRecord) -> None:
         self._dirty.append((self._dirty_tag, recoverable_line(record)))

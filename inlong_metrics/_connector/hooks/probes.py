@@ -24,7 +24,7 @@ class Probe(Generic[AmountT]):
     """Times the calls that return, and counts nothing else. Subclasses add the counting.
 
     A wrapper calls `before`, then the hook, and then `finish` or `failed`. Around a generator it
-    calls `item` for each item, and then `exhausted`. The attributes let the common wrappers skip
+    calls `item` for each item, and then `exhausted`. The attributes let the fast wrappers skip
     those calls.
     """
 

@@ -225,7 +225,7 @@ class IterationProbe(ReadProbe):
 
 
 def measured_items(iterable: Iterable[Any], probe: IterationProbe) -> Iterator[Any]:
-    """Text and bytes are counted as the common wrappers count them."""
+    """Text and bytes are counted as the fast wrappers count them."""
     clock, timings = probe.clock, probe.durations.value
     sizes: Any = None if FREE_THREADED or probe.sizes is None else probe.sizes.value
     start = clock()

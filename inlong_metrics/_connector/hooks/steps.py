@@ -19,6 +19,12 @@ DONE = frozenset([type(None), int, bool, float, str, bytes, dict, list, tuple])
 """Results that cannot stand for work to come."""
 
 
+def any_shape(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
+    if shape.generator:
+        return (async_generator if shape.asynchronous else generator)(fn, probe, shape)
+    return (asynchronous if shape.asynchronous else plain)(fn, probe, shape)
+
+
 def plain(fn: Hook, probe: Probe[Any], shape: Shape) -> Hook:
     clock, before, index, name = probe.clock, probe.before, shape.record_index, shape.record_name
     calls = probe.node.calls
