@@ -7,7 +7,7 @@ from .lineup import ROOT
 
 PAGE = ROOT / "docs" / "performance.md"
 _COLUMNS = ("ours", "prometheus_client", "promrs")
-_OTHERS = {peers.LEAN: "lean:", "OpenTelemetry SDK": "OpenTelemetry SDK:", "floor": "bare job:"}
+_OTHERS = {peers.LEAN: "lean:", "OpenTelemetry SDK": "OpenTelemetry SDK:"}
 
 
 def _row_of(case):
@@ -20,7 +20,7 @@ def shows(case):
 
 
 def write(case, figures):
-    labels = {"other": case.other, **_OTHERS}
+    labels = {"floor": "bare job:"} if "floor" in case.targets else {"other": case.other, **_OTHERS}
     other = next(
         (f"{labels[n]} {harness.multiple(case, figures, n)}" for n in labels if n in figures), ""
     )

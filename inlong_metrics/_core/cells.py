@@ -160,6 +160,8 @@ class Buffer(Cell[list[Any]], Generic[T]):
 
     def read(self) -> T:
         """Return the digest of every value so far."""
+        if not FREE_THREADED:
+            return self._digest_of(self.value)
         first, *others = map(self._digest_of, self.parts())
         for other in others:
             first = self.merge(first, other)

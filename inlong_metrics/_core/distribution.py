@@ -89,13 +89,15 @@ class Distribution(NamedTuple):
     def since_packed(self, earlier: bytes, order: MutableSequence[int]) -> "Distribution":
         """As `since`. Only the low 32 bits of a count were kept, and they give the difference."""
         size, total, *lows = struct.unpack(f"<Qd{(len(earlier) - 16) // 4}I", earlier)
-        now = self.buckets
+        if not size:
+            return self
+        before = dict(zip(order, lows, strict=False))
         buckets = {
-            bucket: now[bucket] - (now[bucket] - low & 0xFFFFFFFF)
-            for bucket, low in zip(order, lows, strict=False)
-            if bucket in now
+            bucket: added
+            for bucket, count in self.buckets.items()
+            if (added := count - before.get(bucket, 0) & 0xFFFFFFFF)
         }
-        return self.since(Distribution(size, total, buckets))
+        return Distribution(self.size - size, max(0.0, self.total - total), buckets, *self[3:])
 
     def quantile(self, q: float) -> float:
         """Estimate the value that a share `q` of all values do not exceed."""

@@ -117,7 +117,8 @@ class GaugeSeries(Gauge, Series):
         if self.read is None:
             return self._value if type(self._value) is bool else +self._value
         value = self.read()
-        return value if value is None or type(value) is float else checks.number(value)
+        is_plain = value is None or type(value) is float or type(value) is int
+        return value if is_plain else checks.number(value)
 
     @property
     def usual_across(self) -> str:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from .._core.distribution import Distribution
@@ -126,8 +126,13 @@ def bucket_counts(distribution: Distribution) -> list[int]:
     """Return the count of each of `BOUNDS` alone, and last that of all greater values."""
     counts = [0] * len(BOUND_LABELS)
     for bucket, count in distribution.buckets.items():
-        counts[min(max(bucket // 4 + 1 - _POWERS[0], 0), len(_POWERS))] += count
+        counts[_bound_of(bucket)] += count
     return counts
+
+
+@cache
+def _bound_of(bucket: int) -> int:
+    return min(max(bucket // 4 + 1 - _POWERS[0], 0), len(_POWERS))
 
 
 @lru_cache(maxsize=1024)
