@@ -10,6 +10,7 @@ public class Connection {
     private static final int MAX_FRAME_BYTES = 128 << 20;
     private static final int MAX_HELLO_BYTES = 1 << 20;
     private static final int HELLO_MILLIS = 500;
+    private static final int ACCEPT_MILLIS = 60000;
     private static final int MAX_WAITING = 1024;
 
     private final Socket socket;
@@ -97,7 +98,7 @@ public class Connection {
             this.version = version;
             try {
                 server = new ServerSocket(0, MAX_WAITING, InetAddress.getByName("127.0.0.1"));
-                server.setSoTimeout(1);
+                server.setSoTimeout(ACCEPT_MILLIS);
             } catch (IOException e) {
                 throw new UncheckedIOException(e);
             }
@@ -110,11 +111,19 @@ public class Connection {
         /** Returns those who have connected, in that order, and closes the port. */
         public List acceptAll() throws IOException {
             List sockets = new ArrayList(), admitted = new ArrayList();
+            // A connection of our own marks the end of the queue. A short timeout would not do:
+            // after a pause of the JVM, it can expire while others still wait.
+            Socket last = new Socket(Proxy.NO_PROXY);
             try {
-                while (sockets.size() < MAX_WAITING) sockets.add(server.accept());
-            } catch (SocketTimeoutException nobodyElse) {
-                // A connection on loopback is waiting here as soon as its maker has it.
+                last.connect(server.getLocalSocketAddress(), ACCEPT_MILLIS);
+                Socket next = server.accept();
+                while (!next.getRemoteSocketAddress().equals(last.getLocalSocketAddress())) {
+                    sockets.add(next);
+                    next = server.accept();
+                }
+                next.close();
             } finally {
+                last.close();
                 close();
             }
             for (Object socket : sockets) {
