@@ -12,6 +12,9 @@ from .harness import COPIES, Case, in_rotation
 ROOT = Path(__file__).parents[1]
 LABELS = {"groupId": "shop", "streamId": "orders", "nodeId": "in"}
 
+# The audited sources commit nothing, and each would report that as a loss at exit.
+logging.getLogger("inlong_metrics").addFilter(lambda record: "Audit of" not in record.msg)
+
 
 class Lineup:
     def __init__(self, baseline=None, peers=True):
@@ -69,7 +72,6 @@ def audited_source(package):
 @cache
 def _idle_socket():
     """Nothing is committed, so nothing is sent. Holding the port keeps it nobody else's."""
-    logging.getLogger("inlong_metrics").addFilter(lambda record: "Audit of" not in record.msg)
     idle = socket.socket()
     idle.bind(("127.0.0.1", 0))
     return idle

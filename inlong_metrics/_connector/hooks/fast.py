@@ -294,10 +294,8 @@ def write_of_one_or_two(fn: Hook, probe: WriteProbe, shape: Shape) -> Hook:
         start = clock()
         if is_text and not writes.transacts and shortcut.start is None:
             shortcut.start = start
-        elif second is _NOT_GIVEN:
-            return shortcut.in_steps(first)
         else:
-            return shortcut.in_steps(first, second)
+            return shortcut.in_steps(*_given(first, second))
         try:
             result = fn(first) if second is _NOT_GIVEN else fn(first, second)
         except BaseException:
@@ -441,8 +439,7 @@ def as_process_element(fn: Hook, probe: Probe[Any], on_skip: Callable[[], Any]) 
         return on_skip() if result is SKIPPED else (result,)
 
     def probed(record: Any, _context: Any = None) -> Any:
-        result = shortcut.in_steps(record)
-        return on_skip() if result is SKIPPED else (result,)
+        return passed_on(shortcut.in_steps(record))
 
     def reading(record: Any, _context: Any = None) -> Any:
         if not (record.__class__ is str and record.isascii()) and record.__class__ is not bytes:
