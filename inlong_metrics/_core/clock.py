@@ -110,6 +110,7 @@ class ManualClock(Clock):
 
 
 _after_fork: list[Callable[[], object]] = []
+_pid = os.getpid()
 
 
 def in_forked_child(action: Callable[[], object], *, first: bool = False) -> None:
@@ -117,8 +118,22 @@ def in_forked_child(action: Callable[[], object], *, first: bool = False) -> Non
     _after_fork.insert(0 if first else len(_after_fork), action)
 
 
+def is_being_forked() -> bool:
+    """Tell whether this is a new child, in which what there is may still be the parent's."""
+    return _pid != os.getpid()
+
+
+def _run_after_fork() -> None:
+    global _pid
+    try:
+        for action in _after_fork:
+            action()
+    finally:
+        _pid = os.getpid()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: [action() for action in _after_fork])
+    os.register_at_fork(after_in_child=_run_after_fork)
 
 SYSTEM_CLOCK = SystemClock()
 in_forked_child(SYSTEM_CLOCK.forget_thread)

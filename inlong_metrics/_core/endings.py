@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from .. import _foreign
-from .clock import in_forked_child
+from .clock import in_forked_child, is_being_forked
 from .messages import logger
 from .settings import Duration, to_seconds
 
@@ -101,7 +101,8 @@ class _Handler:
         ends = not callable(before) and before != signal.SIG_IGN
         self._busy, self._times_put_off = True, 0
         try:
-            deliver_all(self._seconds, last=ends)
+            if not is_being_forked():  # A pool may end a worker at once, before it has counted.
+                deliver_all(self._seconds, last=ends)
         finally:
             self._busy = False
         if callable(before):

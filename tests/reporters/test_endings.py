@@ -99,3 +99,20 @@ def test_no_handler_is_installed_unasked():
     with HttpReceiver() as receiver, AuditServer() as audit:
         ending = "count(MetricRegistry(shared=True)); assert signal.getsignal(15) == signal.SIG_DFL"
         run_script(PROGRAM + ending, receiver.endpoint, audit.address)
+
+
+def test_a_child_that_is_terminated_while_it_is_forked_leaves_its_parents_reporters_alone():
+    script = """
+        import os, signal
+
+        os.register_at_fork(after_in_child=lambda: signal.alarm(5))
+        os.register_at_fork(after_in_child=lambda: signal.raise_signal(signal.SIGTERM))
+        from inlong_metrics import MetricRegistry, flush_on_sigterm
+        from inlong_metrics.reporters import PrometheusReporter
+
+        flush_on_sigterm()
+        with PrometheusReporter(MetricRegistry(), 0):
+            child = os.fork() or os._exit(0)
+            print(signal.Signals(os.waitpid(child, 0)[1]).name)
+    """
+    assert run_script(script).stdout == "SIGTERM\n"
