@@ -116,3 +116,20 @@ def test_a_child_that_is_terminated_while_it_is_forked_leaves_its_parents_report
             print(signal.Signals(os.waitpid(child, 0)[1]).name)
     """
     assert run_script(script).stdout == "SIGTERM\n"
+
+
+def test_sigterm_while_the_exit_holds_audits_lock_still_delivers():
+    ending = """
+from inlong_metrics._connector.audit.delivery import Sender
+
+def hurry_and_be_terminated(self, hurry=Sender.hurry):
+    Sender.hurry = hurry
+    with self._lock:
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.2)
+
+signal.alarm(8); flush_on_sigterm(); count(); Sender.hurry = hurry_and_be_terminated
+"""
+    with HttpReceiver() as receiver, AuditServer() as audit:
+        done = run_script(PROGRAM + ending, receiver.endpoint, audit.address, check=False)
+    assert (done.returncode, audit.count()) == (-signal.SIGTERM, 3)

@@ -69,7 +69,10 @@ class NoAudit(Part):
 
 
 class Audit(NoAudit, endings.Ending):
-    """Counts pass through several steps, and an interrupt between two would lose them."""
+    """Counts pass through several steps, and an interrupt between two would lose them.
+
+    Nor may the main thread hold the lock, since SIGTERM's handler waits for threads that need it.
+    """
 
     def __init__(self, metrics: Metrics, option: AuditOption) -> None:
         self._option = option
@@ -166,6 +169,7 @@ class Audit(NoAudit, endings.Ending):
             channel.reset()
         self._start_empty()
 
+    @uninterrupted
     def hurry(self, start: float, most_seconds: float, last: bool) -> None:
         self._sender.hurry()
 
@@ -244,6 +248,7 @@ class Audit(NoAudit, endings.Ending):
                 MAX_BACKLOG_ROWS,
             )
 
+    @uninterrupted
     def _log_losses(self, replayed: bool) -> None:
         self._harvest()
         with self._lock:
